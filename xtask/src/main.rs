@@ -1,0 +1,55 @@
+//! The project's commands. This crate needs only Rust, so it can install what the others need.
+
+mod layering;
+mod packages;
+mod rocksdb;
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use xshell::{Shell, cmd};
+
+const USAGE: &str = "\
+usage: cargo xtask COMMAND
+
+  demo          load real Milvus metadata into RocksDB and work on it
+  ci            check formatting, layering, lints and docs, then run every test
+  bench [CASE]  compare with the one-lock design; writes target/bench.json
+  setup         only install what the build needs";
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let shell = Shell::new()?;
+    shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    match arguments.split_first().map(|(command, rest)| (command.as_str(), rest)) {
+        Some(("ci", [])) => ci(&shell),
+        Some(("setup", [])) => set_up(&shell),
+        Some((program @ ("demo" | "bench"), rest)) => {
+            set_up(&shell)?;
+            let package = format!("segmeta-{program}");
+            Ok(cmd!(shell, "cargo run --release --package {package} -- {rest...}").run()?)
+        }
+        None | Some(("help" | "--help" | "-h", _)) => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        Some(_) => bail!("cannot run `{}`\n\n{USAGE}", arguments.join(" ")),
+    }
+}
+
+fn set_up(shell: &Shell) -> Result<()> {
+    packages::install(shell, packages::ROCKSDB)?;
+    rocksdb::provide(shell)
+}
+
+fn ci(shell: &Shell) -> Result<()> {
+    set_up(shell)?;
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    layering::check(shell)?;
+    cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    cmd!(shell, "cargo doc --locked --workspace --no-deps --lib")
+        .env("RUSTDOCFLAGS", "-D warnings")
+        .run()?;
+    cmd!(shell, "cargo test --locked --workspace").run()?;
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! Installs system packages.
+
+use anyhow::{Result, bail};
+use xshell::{Shell, cmd};
+
+/// A Debian package and why it is needed.
+pub(crate) type Package = (&'static str, &'static str);
+
+pub(crate) const ROCKSDB: &[Package] =
+    &[("libclang-dev", "generates the RocksDB bindings"), ("g++", "links RocksDB")];
+
+/// Installs those of `packages` that are missing, or says how to.
+pub(crate) fn install(shell: &Shell, packages: &[Package]) -> Result<()> {
+    if !succeeds(shell, "apt-get", &["--version"]) {
+        for (name, why) in packages {
+            eprintln!("note: no apt-get here; make sure you have the equal of {name} ({why})");
+        }
+        return Ok(());
+    }
+    let missing: Vec<&Package> =
+        packages.iter().filter(|(name, _)| !is_installed(shell, name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names: Vec<&str> = missing.iter().map(|(name, _)| *name).collect();
+    let as_root: &[&str] = if cmd!(shell, "id -u").read()? == "0" {
+        &[]
+    } else if succeeds(shell, "sudo", &["-n", "true"]) {
+        &["sudo", "-n"]
+    } else {
+        bail!(
+            "packages are missing and this user may not install them. Run this, then try again:\n\n    \
+             sudo apt-get update && sudo apt-get install --no-install-recommends {}",
+            names.join(" ")
+        );
+    };
+    for (name, why) in &missing {
+        eprintln!("installing {name}: it {why}");
+    }
+    cmd!(shell, "env {as_root...} apt-get update -qq").run()?;
+    cmd!(shell, "env {as_root...} env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends {names...}").run()?;
+    Ok(())
+}
+
+fn is_installed(shell: &Shell, name: &str) -> bool {
+    let format = "${db:Status-Status}";
+    let status =
+        cmd!(shell, "dpkg-query --show --showformat {format} {name}").ignore_stderr().read();
+    status.is_ok_and(|status| status == "installed")
+}
+
+/// Whether `program` exists and exits with success.
+pub(crate) fn succeeds(shell: &Shell, program: &str, arguments: &[&str]) -> bool {
+    let command = cmd!(shell, "{program} {arguments...}");
+    command.quiet().ignore_stdout().ignore_stderr().run().is_ok()
+}
