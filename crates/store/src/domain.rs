@@ -1,0 +1,14 @@
+//! What a domain implements, and the parts that it is built from.
+
+mod edit;
+mod erased;
+mod job;
+mod meta_store;
+mod table;
+
+pub(crate) use edit::{Draft, Effect};
+pub use edit::{Edit, Order, Tx};
+pub(crate) use erased::{AnyDomain, AnyMemory, Registration};
+pub use job::{JobEdit, JobSchema, Life};
+pub use meta_store::{Loader, MetaStore, Scope};
+pub use table::{Schema, Table, TableLoader};

@@ -1,0 +1,162 @@
+//! Turns stored keys into a state.
+
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use segmeta_kv::{Entry, Kv, Page, Revision};
+use segmeta_model::DecodeError;
+
+use super::Layout;
+use super::control::{Control, corrupt};
+use crate::snapshot::{Damage, State};
+use crate::{Result, Scope, Undecodable};
+
+/// The state that the backend held at one revision, with any sealed journal laid over it.
+pub(crate) struct Replica {
+    pub(crate) state: State,
+    pub(crate) revision: Revision,
+    pub(super) control: Control,
+    /// The commit whose journal is in `state` although it is not fully applied in the backend.
+    overlaid: Option<u64>,
+}
+
+/// What a page of changes did to a replica.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    Unchanged,
+    Changed,
+    /// An overlaid journal will never be applied, and only a load can take it out again.
+    NeedsReload,
+}
+
+impl Replica {
+    #[tracing::instrument(skip_all)]
+    pub(crate) async fn load(kv: &dyn Kv, layout: &Arc<Layout>) -> Result<Self> {
+        // In a newer format, the first value that we fail to decode would hide the real cause.
+        Control::read(kv, layout).await?.head(layout)?;
+
+        let mut loaders: Vec<_> = layout.domains.iter().map(|domain| (domain.loader)()).collect();
+        let (mut control, mut damage, mut revision) =
+            (Control::default(), Arc::default(), Revision::default());
+        let mut pages = kv
+            .scan(layout.control_ranges().into_iter().chain(layout.domain_ranges()).collect())
+            .await?;
+        let mut amendments = Vec::new();
+        while let Some(page) = pages.try_next().await? {
+            if page.holds_changes() {
+                amendments.push(page);
+                continue;
+            }
+            revision = page.revision();
+            for entry in page.iter() {
+                let key = layout.relative(entry.key).unwrap_or_default();
+                let Some(slot) = layout.route(key) else {
+                    control.absorb(layout, entry);
+                    continue;
+                };
+                let added = text(key)
+                    .and_then(|key| loaders[slot].add_any(key, entry.value.unwrap_or_default()));
+                added.or_else(|reason| note(layout, &mut damage, entry.key, reason))?;
+            }
+        }
+        let domains = loaders.into_iter().map(|loader| loader.finish_any()).collect();
+        let state = State { layout: layout.clone(), domains, number: 0, damage };
+        let mut replica = Self { state, revision, control, overlaid: None };
+        for page in &amendments {
+            replica.apply_page(page)?;
+        }
+        replica.overlay()?;
+        if let Scope::Collection(collection) = layout.scope {
+            (0..layout.domains.len())
+                .for_each(|slot| replica.state.domain_mut(slot).retain_collection_any(collection));
+        }
+        Ok(replica)
+    }
+
+    /// Takes in a page of a watch.
+    pub(super) fn advance(&mut self, page: &Page) -> Result<Progress> {
+        let (server_id, had_overlay) = (self.control.server_id.clone(), self.overlaid.is_some());
+        // In a newer format the head goes first, for the same reason as in a load.
+        let applied = self.apply_page(page);
+        self.control.head(&self.state.layout)?;
+        let changed = applied?;
+        if had_overlay && self.control.server_id != server_id {
+            return Ok(Progress::NeedsReload);
+        }
+        let before = (self.state.number, self.state.damage.conflicting_journal.len());
+        self.overlay()?;
+        let changed =
+            changed || before != (self.state.number, self.state.damage.conflicting_journal.len());
+        Ok(if changed { Progress::Changed } else { Progress::Unchanged })
+    }
+
+    /// Returns whether any domain's key was in the page.
+    fn apply_page(&mut self, page: &Page) -> Result<bool> {
+        self.revision = page.revision();
+        page.iter().for_each(|entry| self.control.absorb(&self.state.layout, entry));
+        page.iter().try_fold(false, |changed, entry| Ok(self.apply(entry)? || changed))
+    }
+
+    fn apply(&mut self, entry: Entry<'_>) -> Result<bool> {
+        let layout = self.state.layout.clone();
+        let key = layout.relative(entry.key).unwrap_or_default();
+        let Some(slot) = layout.route(key) else { return Ok(false) };
+        if self.state.damage.undecodable.contains_key(entry.key) {
+            Arc::make_mut(&mut self.state.damage).undecodable.remove(entry.key);
+        }
+        let domain = self.state.domain_mut(slot);
+        let mut apply = |value| text(key).and_then(|key| domain.apply_any(key, value));
+        // A key that could not be read is not in the state, so deleting it cannot fail.
+        if let (Err(reason), Some(_)) = (apply(entry.value), entry.value) {
+            // A load would not find the key's earlier value either.
+            let _ = apply(None);
+            note(&layout, &mut self.state.damage, entry.key, reason)?;
+        }
+        Ok(true)
+    }
+
+    /// Brings the state to the head's commit, which may still be in the journal.
+    fn overlay(&mut self) -> Result<()> {
+        let head = self.control.head(&self.state.layout)?;
+        self.state.number = head.commit;
+        if head.sealed.is_some() && self.overlaid == Some(head.commit) {
+            return Ok(());
+        }
+        self.overlaid = None;
+        let journal =
+            head.sealed.map(|seal| self.control.journal(&self.state.layout, &seal)).transpose()?;
+        let conflicting = match journal {
+            Some((writes, false)) => {
+                for write in &writes {
+                    self.apply(Entry {
+                        key: &write.key,
+                        value: write.value.as_deref(),
+                        leased: false,
+                    })?;
+                }
+                self.overlaid = Some(head.commit);
+                Vec::new()
+            }
+            Some((writes, true)) => writes,
+            None => Vec::new(),
+        };
+        if self.state.damage.conflicting_journal != conflicting {
+            Arc::make_mut(&mut self.state.damage).conflicting_journal = conflicting;
+        }
+        Ok(())
+    }
+}
+
+fn text(key: &[u8]) -> Result<&str, DecodeError> {
+    str::from_utf8(key).map_err(|_| DecodeError::new("the key is not UTF-8"))
+}
+
+/// Collects an undecodable key or, unless the store is tolerant, fails with it.
+fn note(layout: &Layout, damage: &mut Arc<Damage>, key: &[u8], reason: DecodeError) -> Result<()> {
+    if !layout.tolerant {
+        return Err(corrupt(key, reason));
+    }
+    let undecodable = Undecodable { key: String::from_utf8_lossy(key).into_owned(), reason };
+    Arc::make_mut(damage).undecodable.insert(key.to_vec(), undecodable);
+    Ok(())
+}

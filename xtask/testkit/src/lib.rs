@@ -1,0 +1,37 @@
+//! What the workspace's tests, demo and benchmark share. Everything here panics on failure.
+
+mod fixture;
+mod rig;
+mod site;
+
+pub use fixture::Fixture;
+pub use rig::{Rig, START};
+pub use site::Site;
+
+/// Makes a test on each backend out of each `async fn(Site)` that it names.
+#[macro_export]
+macro_rules! on_each_backend {
+    (@on $backend:ident: $($test:ident),*) => {
+        mod $backend {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test($crate::Site::$backend()).await;
+            }
+        )*}
+    };
+    ($($test:ident),* $(,)?) => {
+        $crate::on_each_backend!(@on memory: $($test),*);
+        $crate::on_each_backend!(@on rocksdb: $($test),*);
+    };
+}
+
+/// Asserts that a result is the given variant of [`segmeta_store::Error`].
+#[macro_export]
+macro_rules! assert_fails {
+    ($result:expr, $variant:ident) => {
+        match $result {
+            Err(segmeta_store::Error::$variant { .. }) => {}
+            other => panic!("expected {}, got {:?}", stringify!($variant), other.map(drop)),
+        }
+    };
+}
