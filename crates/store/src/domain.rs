@@ -6,7 +6,7 @@ mod job;
 mod meta_store;
 mod table;
 
-pub(crate) use edit::{Draft, Effect};
+pub(crate) use edit::{Draft, DraftWrite, Effect};
 pub use edit::{Edit, Order, Tx};
 pub(crate) use erased::{AnyDomain, AnyMemory, Registration};
 pub use job::{JobEdit, JobSchema, Life};

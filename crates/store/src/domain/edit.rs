@@ -35,8 +35,15 @@ pub(crate) type Effect = Box<dyn FnOnce(&mut [AnyMemory]) + Send>;
 /// What a commit has asked for. Keys are relative to the root path.
 #[derive(Default)]
 pub(crate) struct Draft {
-    pub(crate) writes: Vec<(Order, Write)>,
+    pub(crate) writes: Vec<DraftWrite>,
     pub(crate) effects: Vec<Effect>,
+}
+
+pub(crate) struct DraftWrite {
+    /// The domain whose state has taken it in.
+    pub(crate) slot: usize,
+    pub(crate) order: Order,
+    pub(crate) write: Write,
 }
 
 /// A commit in the making, across all domains of a store.
@@ -103,7 +110,7 @@ impl<D: MetaStore> Edit<'_, D> {
     pub fn write(&mut self, order: Order, key: String, value: Option<Vec<u8>>) -> Result<()> {
         let applied = self.state.apply(&key, value.as_deref());
         applied.map_err(|reason| Record::new("key", &key).invalid(reason.to_string()))?;
-        self.draft.writes.push((order, Write { key: key.into(), value }));
+        self.write_applied([(order, Write { key: key.into(), value })], |_| ());
         Ok(())
     }
 
@@ -114,7 +121,9 @@ impl<D: MetaStore> Edit<'_, D> {
         writes: impl IntoIterator<Item = (Order, Write)>,
         change: impl FnOnce(&mut D),
     ) {
-        self.draft.writes.extend(writes);
+        let slot = self.slot;
+        let drafted = writes.into_iter().map(|(order, write)| DraftWrite { slot, order, write });
+        self.draft.writes.extend(drafted);
         change(self.state);
     }
 
@@ -138,6 +147,12 @@ impl<D: MetaStore> Edit<'_, D> {
             self.draft.writes.truncate(writes);
             self.draft.effects.truncate(effects);
         })
+    }
+
+    /// The same access for a shorter time, to wrap in an editor inside
+    /// [`all_or_nothing`](Self::all_or_nothing).
+    pub fn reborrow(&mut self) -> Edit<'_, D> {
+        Edit { state: self.state, draft: self.draft, ..*self }
     }
 
     /// What the domain keeps in memory only.

@@ -86,9 +86,11 @@ impl Control {
             _ if key == keys::SERVER_ID.as_bytes() => self.server_id = value(),
             _ if !key.starts_with(keys::SESSION.as_bytes()) => {}
             _ if entry.leased && entry.value.is_some() => {
-                drop(self.sessions.insert(entry.key.to_vec()))
+                self.sessions.insert(entry.key.to_vec());
             }
-            _ => drop(self.sessions.remove(entry.key)),
+            _ => {
+                self.sessions.remove(entry.key);
+            }
         }
     }
 

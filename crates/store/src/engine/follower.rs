@@ -53,8 +53,13 @@ impl Follower {
                     let Self { duty, replica, changes, .. } = self;
                     drop((replica, changes));
                     let writer = Writer::new(duty.0.clone(), &backend, owner, lock);
+                    let promoted = become_owner(&mut duty.0.staging.lock().mode);
+                    if promoted.is_err() {
+                        // `close` came too early to find the lock.
+                        backend.release().await;
+                    }
                     drop(backend);
-                    let _ = reply.send(become_owner(&mut duty.0.staging.lock().mode));
+                    let _ = reply.send(promoted);
                     return writer.run().await;
                 }
                 Err(error) => {

@@ -2,10 +2,10 @@
 
 use std::any::TypeId;
 
-use segmeta_kv::{KeyRange, Limits, Write};
+use segmeta_kv::{KeyRange, Limits};
 use segmeta_model::keys;
 
-use crate::domain::Registration;
+use crate::domain::{DraftWrite, Registration};
 use crate::{Error, MetaStore, Record, Result, Scope};
 
 /// The engine's own keys, relative to the root path.
@@ -119,11 +119,14 @@ impl Layout {
         self.routes.iter().map(|(prefix, _)| KeyRange::prefix(self.key(prefix)))
     }
 
-    /// Refuses a write, with a relative key, that would not be loaded again or cannot be stored.
-    pub(super) fn admit(&self, write: &Write) -> Result<()> {
+    /// Refuses a write, with a relative key, that its domain would not load again or that cannot
+    /// be stored.
+    pub(super) fn admit(&self, DraftWrite { slot, write, .. }: &DraftWrite) -> Result<()> {
         let key = || String::from_utf8_lossy(&self.key(&write.key)).into_owned();
-        if self.route(&write.key).is_none() {
-            return Err(Record::new("key", key()).invalid("it is under no open domain's prefixes"));
+        if self.route(&write.key) != Some(*slot) {
+            let reason =
+                format!("it is under no prefix of the {} domain", self.domains[*slot].name);
+            return Err(Record::new("key", key()).invalid(reason));
         }
         match (write.size() + self.root.len(), self.payload.max_bytes) {
             (bytes, limit) if bytes > limit => Err(Error::TooLarge { key: key(), bytes, limit }),

@@ -1,5 +1,6 @@
 //! Turns stored keys into a state.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
@@ -56,16 +57,17 @@ impl Replica {
                 };
                 let added = text(key)
                     .and_then(|key| loaders[slot].add_any(key, entry.value.unwrap_or_default()));
-                added.or_else(|reason| note(layout, &mut damage, entry.key, reason))?;
+                added.unwrap_or_else(|reason| note(&mut damage, entry.key, reason));
             }
         }
         let domains = loaders.into_iter().map(|loader| loader.finish_any()).collect();
         let state = State { layout: layout.clone(), domains, number: 0, damage };
         let mut replica = Self { state, revision, control, overlaid: None };
         for page in &amendments {
-            replica.apply_page(page)?;
+            replica.apply_page(page);
         }
         replica.overlay()?;
+        replica.require_decodable()?;
         if let Scope::Collection(collection) = layout.scope {
             (0..layout.domains.len())
                 .for_each(|slot| replica.state.domain_mut(slot).retain_collection_any(collection));
@@ -76,31 +78,49 @@ impl Replica {
     /// Takes in a page of a watch.
     pub(super) fn advance(&mut self, page: &Page) -> Result<Progress> {
         let (server_id, had_overlay) = (self.control.server_id.clone(), self.overlaid.is_some());
-        // In a newer format the head goes first, for the same reason as in a load.
-        let applied = self.apply_page(page);
-        self.control.head(&self.state.layout)?;
-        let changed = applied?;
+        let changed = self.apply_page(page);
         if had_overlay && self.control.server_id != server_id {
             return Ok(Progress::NeedsReload);
         }
         let before = (self.state.number, self.state.damage.conflicting_journal.len());
         self.overlay()?;
+        self.require_decodable()?;
         let changed =
             changed || before != (self.state.number, self.state.damage.conflicting_journal.len());
         Ok(if changed { Progress::Changed } else { Progress::Unchanged })
     }
 
-    /// Returns whether any domain's key was in the page.
-    fn apply_page(&mut self, page: &Page) -> Result<bool> {
-        self.revision = page.revision();
-        page.iter().for_each(|entry| self.control.absorb(&self.state.layout, entry));
-        page.iter().try_fold(false, |changed, entry| Ok(self.apply(entry)? || changed))
+    /// Fails, unless the store is tolerant, if a key was left out. This comes last, as the rest of
+    /// a commit may replace the key or clear its way.
+    fn require_decodable(&self) -> Result<()> {
+        match self.state.damage.undecodable.first_key_value() {
+            Some((key, found)) if !self.state.layout.tolerant => {
+                Err(corrupt(key, found.reason.clone()))
+            }
+            _ => Ok(()),
+        }
     }
 
-    fn apply(&mut self, entry: Entry<'_>) -> Result<bool> {
+    /// Returns whether any domain's key was in the page.
+    fn apply_page(&mut self, page: &Page) -> bool {
+        self.revision = page.revision();
+        page.iter().for_each(|entry| self.control.absorb(&self.state.layout, entry));
+        self.apply_all(page.iter())
+    }
+
+    /// Applies the last change of each key. Deletes go first, so that a record which moves to
+    /// another key is never found under both.
+    fn apply_all<'a>(&mut self, entries: impl Iterator<Item = Entry<'a>>) -> bool {
+        let latest: BTreeMap<_, _> = entries.map(|entry| (entry.key, entry)).collect();
+        let (deletes, puts): (Vec<_>, Vec<_>) =
+            latest.into_values().partition(|entry| entry.value.is_none());
+        deletes.into_iter().chain(puts).fold(false, |changed, entry| self.apply(entry) | changed)
+    }
+
+    fn apply(&mut self, entry: Entry<'_>) -> bool {
         let layout = self.state.layout.clone();
         let key = layout.relative(entry.key).unwrap_or_default();
-        let Some(slot) = layout.route(key) else { return Ok(false) };
+        let Some(slot) = layout.route(key) else { return false };
         if self.state.damage.undecodable.contains_key(entry.key) {
             Arc::make_mut(&mut self.state.damage).undecodable.remove(entry.key);
         }
@@ -110,9 +130,9 @@ impl Replica {
         if let (Err(reason), Some(_)) = (apply(entry.value), entry.value) {
             // A load would not find the key's earlier value either.
             let _ = apply(None);
-            note(&layout, &mut self.state.damage, entry.key, reason)?;
+            note(&mut self.state.damage, entry.key, reason);
         }
-        Ok(true)
+        true
     }
 
     /// Brings the state to the head's commit, which may still be in the journal.
@@ -127,13 +147,11 @@ impl Replica {
             head.sealed.map(|seal| self.control.journal(&self.state.layout, &seal)).transpose()?;
         let conflicting = match journal {
             Some((writes, false)) => {
-                for write in &writes {
-                    self.apply(Entry {
-                        key: &write.key,
-                        value: write.value.as_deref(),
-                        leased: false,
-                    })?;
-                }
+                self.apply_all(writes.iter().map(|write| Entry {
+                    key: &write.key,
+                    value: write.value.as_deref(),
+                    leased: false,
+                }));
                 self.overlaid = Some(head.commit);
                 Vec::new()
             }
@@ -151,12 +169,7 @@ fn text(key: &[u8]) -> Result<&str, DecodeError> {
     str::from_utf8(key).map_err(|_| DecodeError::new("the key is not UTF-8"))
 }
 
-/// Collects an undecodable key or, unless the store is tolerant, fails with it.
-fn note(layout: &Layout, damage: &mut Arc<Damage>, key: &[u8], reason: DecodeError) -> Result<()> {
-    if !layout.tolerant {
-        return Err(corrupt(key, reason));
-    }
+fn note(damage: &mut Arc<Damage>, key: &[u8], reason: DecodeError) {
     let undecodable = Undecodable { key: String::from_utf8_lossy(key).into_owned(), reason };
     Arc::make_mut(damage).undecodable.insert(key.to_vec(), undecodable);
-    Ok(())
 }

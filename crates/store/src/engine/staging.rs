@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use segmeta_kv::{Lock, Write};
+use segmeta_kv::Lock;
 use segmeta_model::Clock;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, broadcast, mpsc, oneshot, watch};
 
 use super::{Backend, Layout};
-use crate::domain::{AnyMemory, Draft, Effect};
+use crate::domain::{AnyMemory, Draft, DraftWrite, Effect};
 use crate::gauges::Readings;
 use crate::snapshot::State;
-use crate::{Error, Order, Result, Tx};
+use crate::{Error, Result, Tx};
 
 pub(super) type Reply = oneshot::Sender<Result<()>>;
 
@@ -71,7 +71,7 @@ impl Mode {
 /// A staged commit. One without writes only waits for those before it.
 pub(super) struct Pending {
     /// With whole keys.
-    pub(super) writes: Vec<(Order, Write)>,
+    pub(super) writes: Vec<DraftWrite>,
     pub(super) bytes: usize,
     pub(super) result: Published,
     pub(super) reply: Reply,
@@ -133,7 +133,7 @@ impl Shared {
                     }
                     let result =
                         Published { state: staging.staged.clone(), effects: draft.effects };
-                    let bytes = draft.writes.iter().map(|(_, write)| write.size()).sum();
+                    let bytes = draft.writes.iter().map(|drafted| drafted.write.size()).sum();
                     let backend = backend.clone();
                     staging.queue.push_back(Pending {
                         writes: draft.writes,
@@ -168,14 +168,14 @@ impl Shared {
         let mut tx =
             Tx { state, draft: Draft::default(), memory: &staging.memory, clock: &*self.clock };
         let output = edit(&mut tx).and_then(|output| {
-            tx.draft.writes.iter().try_for_each(|(_, write)| self.layout.admit(write))?;
+            tx.draft.writes.iter().try_for_each(|write| self.layout.admit(write))?;
             Ok(output)
         });
         let Tx { mut state, mut draft, .. } = tx;
         if output.is_err() || draft.writes.is_empty() {
             return (output, Draft::default());
         }
-        for (_, write) in &mut draft.writes {
+        for DraftWrite { write, .. } in &mut draft.writes {
             write.key = self.layout.key(&write.key);
             if state.damage.undecodable.contains_key(&write.key) {
                 Arc::make_mut(&mut state.damage).undecodable.remove(&write.key);

@@ -10,7 +10,8 @@ use segmeta_kv::{Limits, Lock, Write};
 use super::owner::{Outcome, not_applied};
 use super::staging::{Duty, Pending, Published, answer};
 use super::{Backend, Mode, Owner, RETRY_PAUSE, Shared};
-use crate::{Error, Order, Result};
+use crate::domain::DraftWrite;
+use crate::{Error, Result};
 
 pub(crate) struct Writer {
     duty: Duty,
@@ -106,12 +107,16 @@ impl Writer {
         let backend = batch[0].backend.clone();
         let (mut writes, mut commits, mut replies, mut places) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        // Those who wrote nothing and only wait for the commits that they saw.
+        let mut onlookers = Vec::new();
         for pending in batch {
-            if !pending.writes.is_empty() {
+            if pending.writes.is_empty() {
+                onlookers.push(pending.reply);
+            } else {
                 writes.extend(pending.writes);
                 commits.push(pending.result);
+                replies.push(pending.reply);
             }
-            replies.push(pending.reply);
             places.push(pending.place);
         }
         let (outcome, written) = match commits.last() {
@@ -131,7 +136,7 @@ impl Writer {
             Outcome::NotStored => {}
         }
         if written.is_err() {
-            abandoned.extend(staging.queue.drain(..).map(|pending| pending.reply));
+            abandoned.extend(staging.queue.drain(..));
             staging.staged =
                 self.in_doubt.last().map_or(&staging.durable, |last| &last.state).clone();
             if (self.owner.is_behind() || self.owner.lost.is_some())
@@ -140,7 +145,7 @@ impl Writer {
                 staging.mode = Mode::Recovering;
             }
         }
-        let expected = staging.queue.len() + replies.len();
+        let expected = staging.queue.len() + replies.len() + onlookers.len();
         drop((staging, places));
 
         let result = match (outcome, &written) {
@@ -148,7 +153,14 @@ impl Writer {
             (Outcome::Unknown, Err(error)) => Err(Error::OutcomeUnknown(error.to_string())),
             (Outcome::NotStored, Err(error)) => Err(error.clone()),
         };
+        count_commits(
+            Outcome::NotStored,
+            abandoned.iter().filter(|pending| !pending.writes.is_empty()).count(),
+        );
+        // Their hold on the backend goes before anybody is answered, who may open it again.
+        let abandoned = abandoned.into_iter().map(|pending| pending.reply).collect();
         answer(replies, &result);
+        answer(onlookers, if result.is_ok() { &result } else { &written });
         answer(abandoned, &written);
         drop(replaced);
         expected
@@ -174,12 +186,7 @@ impl Writer {
             }
         }
         let outcome = self.owner.outcome(number);
-        let label = match outcome {
-            Outcome::Stored => "stored",
-            Outcome::NotStored => "failed",
-            Outcome::Unknown => "unknown",
-        };
-        metrics::counter!("segmeta_commits_total", "outcome" => label).increment(commits as u64);
+        count_commits(outcome, commits);
         metrics::histogram!("segmeta_write_seconds").record(started.elapsed());
         metrics::histogram!("segmeta_write_commits").record(commits as f64);
         metrics::histogram!("segmeta_write_keys").record(keys as f64);
@@ -227,8 +234,24 @@ impl Writer {
     }
 }
 
+fn count_commits(outcome: Outcome, commits: usize) {
+    let label = match outcome {
+        Outcome::Stored => "stored",
+        Outcome::NotStored => "failed",
+        Outcome::Unknown => "unknown",
+    };
+    if commits > 0 {
+        metrics::counter!("segmeta_commits_total", "outcome" => label).increment(commits as u64);
+    }
+}
+
 /// The longest run of whole commits that fits one transaction, or else the first commit alone.
-fn batch_length<'a>(queue: impl Iterator<Item = &'a Pending>, limits: Limits) -> usize {
+fn batch_length<'a>(queue: impl Iterator<Item = &'a Pending> + Clone, limits: Limits) -> usize {
+    // All that these saw is durable, so they must not wait for a later write, or fail with it.
+    let settled = queue.clone().take_while(|pending| pending.writes.is_empty()).count();
+    if settled > 0 {
+        return settled;
+    }
     let (mut writes, mut bytes) = (0, 0);
     let fitting = queue.take_while(|pending| {
         writes += pending.writes.len();
@@ -239,10 +262,10 @@ fn batch_length<'a>(queue: impl Iterator<Item = &'a Pending>, limits: Limits) ->
 }
 
 /// Keeps the last write of each key, in the order that a journal would apply them.
-fn coalesce(mut writes: Vec<(Order, Write)>) -> Vec<Write> {
+fn coalesce(mut writes: Vec<DraftWrite>) -> Vec<Write> {
     writes.reverse();
-    writes.sort_by(|(_, left), (_, right)| left.key.cmp(&right.key));
-    writes.dedup_by(|(_, earlier), (_, later)| earlier.key == later.key);
-    writes.sort_by_key(|(order, _)| *order);
-    writes.into_iter().map(|(_, write)| write).collect()
+    writes.sort_by(|left, right| left.write.key.cmp(&right.write.key));
+    writes.dedup_by(|earlier, later| earlier.write.key == later.write.key);
+    writes.sort_by_key(|drafted| drafted.order);
+    writes.into_iter().map(|drafted| drafted.write).collect()
 }
