@@ -1,0 +1,262 @@
+//! Segments by collection, channel and partition.
+
+use segmeta_model::{Channel, CollectionId, PartitionId, SegmentId, SegmentLevel, SegmentState};
+use segmeta_store::{CowMap, CowMultiMap};
+
+use crate::{Segment, Usage};
+
+/// A set of segments, arranged so that a lookup by any of their owners costs what it returns.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SegmentTree {
+    collections: CowMap<CollectionId, CollectionNode>,
+    /// A channel has one collection in Milvus, but nothing here relies on it.
+    channels: CowMultiMap<Channel, CollectionId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct CollectionNode {
+    channels: CowMap<Channel, CowMap<PartitionId, Members>>,
+    tallies: CowMap<Class, Tally>,
+}
+
+/// The few segments that still take rows are kept apart from the many that do not.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Members {
+    open: CowMap<SegmentId, Segment>,
+    settled: CowMap<SegmentId, Segment>,
+}
+
+/// What gauges tell segments apart by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Class {
+    pub(crate) state: SegmentState,
+    pub(crate) level: SegmentLevel,
+    pub(crate) is_sorted: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Tally {
+    pub(crate) usage: Usage,
+    pub(crate) files: i64,
+}
+
+/// The segments of one channel and partition, which are what can be compacted together.
+#[derive(Clone, Copy, Debug)]
+pub struct Group<'a> {
+    /// Their collection.
+    pub collection: CollectionId,
+    /// Their channel.
+    pub channel: &'a Channel,
+    /// Their partition.
+    pub partition: PartitionId,
+    members: &'a Members,
+}
+
+impl<'a> Group<'a> {
+    /// All of them. There is at least one.
+    pub fn iter(self) -> impl Iterator<Item = &'a Segment> {
+        self.members.settled.values().chain(self.open())
+    }
+
+    /// Those that are growing, sealed, flushing or importing, without visiting the others.
+    pub fn open(self) -> impl Iterator<Item = &'a Segment> {
+        self.members.open.values()
+    }
+}
+
+impl SegmentTree {
+    /// Every segment, group by group.
+    pub fn iter(&self) -> impl Iterator<Item = &Segment> {
+        self.groups().flat_map(Group::iter)
+    }
+
+    /// The collections that have a segment here.
+    pub fn collections(&self) -> impl Iterator<Item = CollectionId> {
+        self.collections.keys().copied()
+    }
+
+    /// The segments of a collection.
+    pub fn by_collection(&self, collection: CollectionId) -> impl Iterator<Item = &Segment> {
+        self.by_channel_and_partition(collection).flat_map(Group::iter)
+    }
+
+    /// The segments of a partition, in all channels.
+    pub fn by_partition(
+        &self,
+        collection: CollectionId,
+        partition: PartitionId,
+    ) -> impl Iterator<Item = &Segment> {
+        let channels =
+            self.collections.get(&collection).into_iter().flat_map(|node| node.channels.iter());
+        let groups = channels.filter_map(move |(channel, partitions)| {
+            Some(Group { collection, channel, partition, members: partitions.get(&partition)? })
+        });
+        groups.flat_map(Group::iter)
+    }
+
+    /// The segments of a channel.
+    pub fn by_channel<'a>(&'a self, channel: &'a Channel) -> impl Iterator<Item = &'a Segment> {
+        self.groups_of_channel(channel).flat_map(Group::iter)
+    }
+
+    /// The groups of a collection.
+    pub fn by_channel_and_partition(
+        &self,
+        collection: CollectionId,
+    ) -> impl Iterator<Item = Group<'_>> {
+        let channels =
+            self.collections.get(&collection).into_iter().flat_map(|node| node.channels.iter());
+        channels.flat_map(move |(channel, partitions)| groups(collection, channel, partitions))
+    }
+
+    /// The groups of every collection.
+    pub fn groups(&self) -> impl Iterator<Item = Group<'_>> {
+        self.collections().flat_map(|collection| self.by_channel_and_partition(collection))
+    }
+
+    /// The groups of a channel.
+    pub fn groups_of_channel<'a>(
+        &'a self,
+        channel: &'a Channel,
+    ) -> impl Iterator<Item = Group<'a>> {
+        self.partitions_of(channel)
+            .flat_map(|(collection, partitions)| groups(collection, channel, partitions))
+    }
+
+    /// The group of one channel and partition, unless it is empty.
+    pub fn group<'a>(&'a self, channel: &'a Channel, partition: PartitionId) -> Option<Group<'a>> {
+        self.partitions_of(channel).find_map(|(collection, partitions)| {
+            Some(Group { collection, channel, partition, members: partitions.get(&partition)? })
+        })
+    }
+
+    fn partitions_of<'a>(
+        &'a self,
+        channel: &'a Channel,
+    ) -> impl Iterator<Item = (CollectionId, &'a CowMap<PartitionId, Members>)> {
+        self.channels.get(channel).filter_map(|collection| {
+            Some((*collection, self.collections.get(collection)?.channels.get(channel)?))
+        })
+    }
+
+    pub(crate) fn tallies(&self) -> impl Iterator<Item = (CollectionId, Class, Tally)> {
+        self.collections.iter().flat_map(|(collection, node)| {
+            node.tallies.iter().map(|(class, tally)| (*collection, *class, *tally))
+        })
+    }
+
+    /// Replaces one version of a segment by another with the same owners.
+    pub(crate) fn replace(&mut self, old: Option<&Segment>, new: Option<&Segment>) {
+        let Some(segment) = new.or(old) else { return };
+        let (collection, channel) = (segment.collection(), segment.channel());
+        self.collections.modify(collection, |node| {
+            let channels = node.channels.len();
+            node.channels.modify(channel.clone(), |partitions| {
+                partitions.modify(segment.partition(), |members| members.replace(old, new));
+                !partitions.is_empty()
+            });
+            if node.channels.len() > channels {
+                self.channels.insert(channel.clone(), collection);
+            } else if node.channels.len() < channels {
+                self.channels.remove(channel.clone(), &collection);
+            }
+            for (segment, sign) in [(new, 1), (old, -1)] {
+                if let Some(segment) = segment {
+                    node.tallies.modify(Class::of(segment), |tally| {
+                        *tally = tally.shifted(segment, sign);
+                        tally.usage.segments != 0
+                    });
+                }
+            }
+            !node.channels.is_empty()
+        });
+    }
+
+    /// Builds a tree in bulk. It is fastest if each collection's segments are adjacent.
+    pub(crate) fn of<'a>(segments: impl Iterator<Item = &'a Segment>) -> Self {
+        let mut segments: Vec<&Segment> = segments.collect();
+        segments.sort_by_cached_key(|segment| segment.collection());
+        let runs = segments.chunk_by(|left, right| left.collection() == right.collection());
+        let collections: CowMap<_, _> =
+            runs.map(|run| (run[0].collection(), CollectionNode::of(run))).collect();
+        let channels = collections
+            .iter()
+            .flat_map(|(id, node)| node.channels.keys().map(|channel| (channel.clone(), *id)));
+        Self { channels: channels.collect(), collections }
+    }
+}
+
+fn groups<'a>(
+    collection: CollectionId,
+    channel: &'a Channel,
+    partitions: &'a CowMap<PartitionId, Members>,
+) -> impl Iterator<Item = Group<'a>> {
+    partitions.iter().map(move |(&partition, members)| Group {
+        collection,
+        channel,
+        partition,
+        members,
+    })
+}
+
+impl CollectionNode {
+    fn of(segments: &[&Segment]) -> Self {
+        let by_channel = segments
+            .iter()
+            .map(|&segment| (segment.channel().clone(), (segment.partition(), segment)));
+        let by_class = segments.iter().map(|&segment| (Class::of(segment), segment));
+        Self {
+            channels: CowMap::from_groups(by_channel, |channel| {
+                CowMap::from_groups(channel, |group| Members::of(group.as_slice()))
+            }),
+            tallies: CowMap::from_groups(by_class, |class| {
+                class.fold(Tally::default(), |tally, segment| tally.shifted(segment, 1))
+            }),
+        }
+    }
+}
+
+impl Members {
+    fn of(segments: &[&Segment]) -> Self {
+        let side = |open| {
+            segments
+                .iter()
+                .filter(move |segment| is_open(segment) == open)
+                .map(|&segment| (segment.id(), segment.clone()))
+        };
+        Self { open: side(true).collect(), settled: side(false).collect() }
+    }
+
+    /// Returns whether any member is left.
+    fn replace(&mut self, old: Option<&Segment>, new: Option<&Segment>) -> bool {
+        if let Some(old) = old.filter(|old| new.is_none_or(|new| is_open(new) != is_open(old))) {
+            self.side(old).remove(&old.id());
+        }
+        if let Some(new) = new {
+            self.side(new).insert(new.id(), new.clone());
+        }
+        !(self.open.is_empty() && self.settled.is_empty())
+    }
+
+    fn side(&mut self, segment: &Segment) -> &mut CowMap<SegmentId, Segment> {
+        if is_open(segment) { &mut self.open } else { &mut self.settled }
+    }
+}
+
+/// Whether a segment's rows are still being written.
+pub(crate) fn is_open(segment: &Segment) -> bool {
+    segment.state().is_healthy() && segment.state() != SegmentState::Flushed
+}
+
+impl Class {
+    fn of(segment: &Segment) -> Self {
+        Self { state: segment.state(), level: segment.level(), is_sorted: segment.is_sorted() }
+    }
+}
+
+impl Tally {
+    fn shifted(self, segment: &Segment, sign: i64) -> Self {
+        let files = self.files.wrapping_add(segment.file_count().wrapping_mul(sign));
+        Self { usage: self.usage.shifted(Usage::of(segment), sign), files }
+    }
+}
