@@ -1,1 +1,55 @@
-//! tokio.
+//! Databases, collections and partitions, under the keys of Milvus's RootCoord.
+//!
+//! ```
+//! use segmeta_collection::{CollectionMeta, NewCollection};
+//! use segmeta_kv::MemoryKv;
+//! use segmeta_model::{CollectionId, DataType, FieldId, FieldSchema, KeyValuePair, PartitionId};
+//! use segmeta_store::MetaStore;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> segmeta_store::Result<()> {
+//! let collections = CollectionMeta::open(MemoryKv::new()).await?;
+//! let mut key = FieldSchema::new(FieldId(100), "id", DataType::Int64);
+//! key.is_primary_key = true;
+//! let mut vector = FieldSchema::new(FieldId(101), "embedding", DataType::FloatVector);
+//! vector.type_params.push(KeyValuePair::new("dim", "128"));
+//!
+//! let (id, shards) = (CollectionId(7), vec!["dml_0_7v0".into()]);
+//! let books = NewCollection::new(id, "books", vec![key, vector], shards, PartitionId(8));
+//! collections.commit(|tx| tx.create_collection(books)).await?;
+//!
+//! let snapshot = collections.snapshot();
+//! let books = snapshot.by_name("default", "books").expect("it was just created");
+//! assert_eq!(books.schema().vector_fields().collect::<Vec<_>>(), [FieldId(101)]);
+//! assert!(snapshot.is_partition_live(id, PartitionId(8)));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # What is read
+//!
+//! - A collection's record may lie under its database or, from before there were databases, under a
+//!   key of its own. The first is preferred, and updates go to the key that was read.
+//! - Its schema and partitions come from keys of their own, unless the record holds both, as in
+//!   Milvus 2.1. Changing such a collection's partitions moves it to the later form.
+//! - Keys without a record are not served; see [`CollectionMeta::remnants`].
+//! - A tombstone counts as a deleted key. Removals here delete keys for real.
+//!
+//! Through Milvus 2.6, RootCoord also keeps each key's history under `snapshots/`. This crate
+//! neither reads, writes nor removes that history: the plain key is always the current one.
+
+mod collection;
+mod database;
+mod editor;
+mod key;
+mod meta;
+mod new_collection;
+mod partitions;
+mod rules;
+
+pub use collection::Collection;
+pub use database::{DEFAULT_DATABASE, Databases};
+pub use editor::CollectionEditor;
+pub use meta::{CollectionChange, CollectionMeta};
+pub use new_collection::NewCollection;
+pub use partitions::DEFAULT_PARTITION;
