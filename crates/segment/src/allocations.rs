@@ -3,7 +3,7 @@
 use segmeta_model::{
     Channel, PartitionId, SegmentId, SegmentLevel, SegmentState, Timestamp, UnixNanos,
 };
-use segmeta_store::{Handle, Result, States};
+use segmeta_store::{Handle, Record, Result, States};
 
 use crate::tree::is_open;
 use crate::{Activity, Allocation, Group, Segment, SegmentMeta, record};
@@ -100,6 +100,8 @@ impl Allocations for Handle<SegmentMeta> {
         expires: Timestamp,
         has_room: impl Fn(&Segment, i64) -> bool,
     ) -> Result<Option<Allocation>> {
+        // Answering `None` would have the caller open a segment for nothing.
+        check_rows(rows, || Record::new("channel", channel))?;
         self.with_memory(|memory, states| {
             let open = states
                 .durable
@@ -113,7 +115,6 @@ impl Allocations for Handle<SegmentMeta> {
             });
             let Some(segment) = roomy.map(Segment::id).min() else { return Ok(None) };
             let allocation = Allocation { segment, rows, expires };
-            check(&states, &allocation)?;
             memory.entry(segment).allocate(allocation);
             Ok(Some(allocation))
         })
@@ -200,10 +201,15 @@ fn stays_open(states: &States<'_, SegmentMeta>, id: SegmentId) -> bool {
 }
 
 fn check(states: &States<'_, SegmentMeta>, allocation: &Allocation) -> Result<()> {
-    if allocation.rows <= 0 {
-        return Err(record(allocation.segment).invalid("an allocation needs at least one row"));
-    }
+    check_rows(allocation.rows, || record(allocation.segment))?;
     require_growing(states, allocation.segment)
+}
+
+fn check_rows(rows: i64, record: impl FnOnce() -> Record) -> Result<()> {
+    if rows <= 0 {
+        return Err(record().invalid("an allocation needs at least one row"));
+    }
+    Ok(())
 }
 
 fn require_growing(states: &States<'_, SegmentMeta>, id: SegmentId) -> Result<()> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use segmeta_model::{Channel, CollectionId, PartitionId, SegmentId, SegmentLevel, SegmentState};
 
+use crate::tree::is_open_state;
 use crate::{Group, Segment, SegmentMeta};
 
 /// Conditions that a segment must all meet. The empty filter accepts every segment, dropped ones too.
@@ -125,7 +126,8 @@ impl SegmentMeta {
     }
 
     fn candidates<'a>(&'a self, filter: &'a Filter) -> Box<dyn Iterator<Item = &'a Segment> + 'a> {
-        let (mut channel, mut collection, mut partition, mut states) = (None, None, None, None);
+        let (mut channel, mut collection, mut partition) = (None, None, None);
+        let mut states: Option<BTreeSet<SegmentState>> = None;
         for condition in &filter.0 {
             match condition {
                 Condition::Ids(ids) => return Box::new(ids.iter().filter_map(|id| self.get(*id))),
@@ -133,38 +135,36 @@ impl SegmentMeta {
                 Condition::Channel(name) => channel = Some(name),
                 Condition::Collection(id) => collection = Some(*id),
                 Condition::Partition(id) => partition = Some(*id),
-                Condition::States(listed) => states = Some(listed),
+                Condition::States(listed) => {
+                    states = Some(listed & states.as_ref().unwrap_or(listed))
+                }
                 Condition::Level(_) | Condition::Custom(_) => {}
             }
         }
-        let may_be = move |healthy| {
-            states.is_none_or(|states| states.iter().any(|state| state.is_healthy() == healthy))
+        let may_be = |test: fn(SegmentState) -> bool| {
+            states.as_ref().is_none_or(|states| states.iter().copied().any(test))
         };
-        let trees = [(self.healthy(), true), (self.dropped(), false)]
-            .into_iter()
-            .filter(move |(_, healthy)| may_be(*healthy))
-            .map(|(tree, _)| tree);
-        let in_partition =
-            move |group: &Group<'_>| partition.is_none_or(|partition| group.partition == partition);
-        match (channel, collection, states) {
-            (Some(channel), ..) => Box::new(
-                trees
-                    .flat_map(|tree| tree.groups_of_channel(channel))
-                    .filter(in_partition)
-                    .flat_map(Group::iter),
-            ),
-            (_, Some(id), _) => Box::new(
-                trees
-                    .flat_map(move |tree| tree.by_channel_and_partition(id))
-                    .filter(in_partition)
-                    .flat_map(Group::iter),
-            ),
-            (.., Some(states)) if partition.is_none() => {
-                Box::new(states.iter().flat_map(|state| self.by_state(*state)))
+        let only_open = !may_be(|state| !is_open_state(state));
+        let trees = [
+            may_be(|state| state.is_healthy()).then_some(self.healthy()),
+            may_be(|state| !state.is_healthy()).then_some(self.dropped()),
+        ];
+        let trees = trees.into_iter().flatten();
+        let groups: Box<dyn Iterator<Item = Group<'a>>> = match (channel, collection, states) {
+            (Some(channel), ..) => Box::new(trees.flat_map(|tree| tree.groups_of_channel(channel))),
+            (_, Some(id), _) => {
+                Box::new(trees.flat_map(move |tree| tree.by_channel_and_partition(id)))
             }
-            _ => Box::new(
-                trees.flat_map(|tree| tree.groups()).filter(in_partition).flat_map(Group::iter),
-            ),
+            (.., Some(states)) if partition.is_none() => {
+                return Box::new(states.into_iter().flat_map(|state| self.by_state(state)));
+            }
+            _ => Box::new(trees.flat_map(|tree| tree.groups())),
+        };
+        let groups = groups.filter(move |group| partition.is_none_or(|id| group.partition == id));
+        if only_open {
+            Box::new(groups.flat_map(Group::open))
+        } else {
+            Box::new(groups.flat_map(Group::iter))
         }
     }
 }

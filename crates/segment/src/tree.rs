@@ -245,7 +245,11 @@ impl Members {
 
 /// Whether a segment's rows are still being written.
 pub(crate) fn is_open(segment: &Segment) -> bool {
-    segment.state().is_healthy() && segment.state() != SegmentState::Flushed
+    is_open_state(segment.state())
+}
+
+pub(crate) fn is_open_state(state: SegmentState) -> bool {
+    state.is_healthy() && state != SegmentState::Flushed
 }
 
 impl Class {

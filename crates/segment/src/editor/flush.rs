@@ -44,15 +44,21 @@ impl SegmentEditor<'_> {
     /// Each file is listed once, and neither position nor state ever goes back. A report that has
     /// overtaken an earlier one is refused with [`Conflict`](segmeta_store::Error::Conflict) until
     /// that has arrived, since its position would vouch for rows that are not listed. Of a report
-    /// older than the segment's position, only deletes count.
+    /// whose position and rows the segment has both reached already, only deletes count.
     pub fn report_flush(&mut self, report: FlushReport) -> Result<()> {
         let FlushReport { segment: id, logs, rows, start_position, position, stage } = report;
         rules::check_position(id, &position)?;
+        if rows < 0 {
+            return Err(record(id).invalid("a row count cannot be negative"));
+        }
         let segment = self.require(id)?;
         let known = segment.logs();
         let mut fresh = checked(id, logs)?.not_in(&known);
-        let is_stale = (Some(position.timestamp), rows)
-            < (segment.dml_time(), segment.rows_in_logs().unwrap_or(0));
+        // `advance` can put the position ahead of the files, whose report is then still needed.
+        let listed = listed_rows(segment, &known);
+        let is_stale = listed.is_none_or(|listed| rows <= listed)
+            && (Some(position.timestamp), rows)
+                < (segment.dml_time(), listed.unwrap_or(segment.rows()));
         if is_stale {
             fresh = Logs { delta: fresh.delta, ..Logs::default() };
         }
@@ -66,12 +72,13 @@ impl SegmentEditor<'_> {
             return Ok(());
         }
         check_inserts(segment, &fresh)?;
-        let logs = (!fresh.is_empty()).then(|| known.joined(fresh));
+        let is_news = !fresh.is_empty();
+        let logs = known.joined(fresh);
         if !is_stale {
-            check_rows(segment, logs.as_ref(), rows)?;
+            check_rows(segment, &logs, rows)?;
         }
 
-        self.rewrite(id, logs, |info| {
+        self.rewrite(id, is_news.then_some(logs), |info| {
             if info.start_position.is_none() {
                 info.start_position = start_position.filter(MsgPosition::is_seekable);
             }
@@ -110,17 +117,19 @@ fn check_inserts(segment: &Segment, fresh: &Logs) -> Result<()> {
     Ok(())
 }
 
+/// The rows in `logs`. A manifest's files cannot be counted from here, nor can those of the oldest
+/// versions.
+fn listed_rows(segment: &Segment, logs: &Logs) -> Option<i64> {
+    match logs.insert.is_empty() {
+        _ if !segment.lists_logs() => None,
+        true => Some(0),
+        false => PackedLogs::from_logs(segment.id(), logs).rows(segment.id()),
+    }
+}
+
 /// Checks that the files, with those in the report, hold as many rows as the worker counts.
-fn check_rows(segment: &Segment, logs: Option<&Logs>, reported: i64) -> Result<()> {
-    let packed = logs.map(|logs| PackedLogs::from_logs(segment.id(), logs));
-    let packed = packed.as_ref().unwrap_or(segment.packed_logs());
-    let has_inserts = || !packed.unpack(segment.id()).insert.is_empty();
-    let listed = match packed.rows(segment.id()) {
-        Some(listed) => listed,
-        // A manifest's files cannot be counted from here, nor can those of the oldest versions.
-        None if !segment.lists_logs() || has_inserts() => return Ok(()),
-        None => 0,
-    };
+fn check_rows(segment: &Segment, logs: &Logs, reported: i64) -> Result<()> {
+    let Some(listed) = listed_rows(segment, logs) else { return Ok(()) };
     let cause = match listed.cmp(&reported) {
         std::cmp::Ordering::Equal => return Ok(()),
         std::cmp::Ordering::Less => "an earlier report is missing",

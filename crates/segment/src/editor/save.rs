@@ -24,13 +24,6 @@ impl SegmentEditor<'_> {
         let before = old.info();
         let mut info = before.clone();
         change(&mut info);
-        if logs.is_none()
-            && old.lists_logs()
-            && info.num_of_rows != before.num_of_rows
-            && old.rows_in_logs() == Some(before.num_of_rows)
-        {
-            info.num_of_rows = before.num_of_rows;
-        }
         if logs.is_none() && info == before {
             return Ok(());
         }
@@ -81,6 +74,10 @@ impl SegmentEditor<'_> {
             (None, Some(old)) => Segment::pack(info).with_logs_of(old),
             (packed, _) => Segment::pack(info).with_logs(packed.unwrap_or_default()),
         };
+        // The logs and the allocations may have overruled all that the caller changed.
+        if old == Some(&segment) {
+            return Ok(());
+        }
         if !is_open(&segment) {
             self.forget_activity(id);
         }
