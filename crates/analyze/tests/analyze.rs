@@ -31,13 +31,14 @@ async fn a3_a4_a5_b4_c2_e4_every_update_survives_faults_and_repeats(site: Site) 
     let attempt = rig.prove_once(|tx| tx.job(ID).next_attempt()).await;
     rig.prove(|tx| tx.job(ID).assign(attempt, NodeId(3))).await;
     rig.prove(|tx| tx.job(ID).requeue(attempt)).await;
+    let attempt = Attempt(attempt.0 + 1);
     assert!(!rig.state().files_are_settled(ID));
     rig.prove(|tx| tx.job(ID).finish(attempt, "centroids".into())).await;
     rig.commit_nothing(|tx| tx.add(task(1))).await.unwrap();
 
     let finished = AnalyzeTask {
         state: JobState::Finished,
-        version: Attempt(1),
+        version: Attempt(2),
         node_id: NodeId(3),
         centroids_file: "centroids".into(),
         ..task(1)

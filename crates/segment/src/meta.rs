@@ -135,6 +135,11 @@ impl SegmentMeta {
         self.orphans.iter().map(|(key, logs)| (*key, logs.unpack(key.segment)))
     }
 
+    /// The [orphan logs](Self::orphan_logs) under one key; usually none.
+    pub fn orphan_logs_of(&self, key: SegmentKey) -> Logs {
+        self.orphans.get(&key).map(|logs| logs.unpack(key.segment)).unwrap_or_default()
+    }
+
     /// Builds every index in bulk.
     pub(crate) fn of(segments: Vec<Segment>, orphans: CowMap<SegmentKey, PackedLogs>) -> Self {
         let tree = |healthy| {

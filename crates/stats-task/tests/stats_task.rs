@@ -46,6 +46,7 @@ async fn a3_a4_a5_b4_c2_e4_every_update_survives_faults_and_repeats(site: Site) 
     let attempt = rig.prove_once(|tx| tx.job(ID).next_attempt()).await;
     rig.prove(|tx| tx.job(ID).assign(attempt, NodeId(3))).await;
     rig.prove(|tx| tx.job(ID).requeue(attempt)).await;
+    let attempt = Attempt(attempt.0 + 1);
     rig.prove(|tx| tx.mark_recyclable(ID)).await;
     assert_eq!(rig.state().recyclable().count(), 0);
     rig.prove(|tx| tx.job(ID).finish(attempt, ())).await;
@@ -53,7 +54,7 @@ async fn a3_a4_a5_b4_c2_e4_every_update_survives_faults_and_repeats(site: Site) 
 
     let finished = StatsTask {
         state: JobState::Finished,
-        version: Attempt(1),
+        version: Attempt(2),
         node_id: NodeId(3),
         can_recycle: true,
         ..task(1, 5, SORT)

@@ -27,6 +27,7 @@ async fn a3_a4_a5_b4_c2_e4_every_update_survives_faults_and_repeats(site: Site) 
     let attempt = rig.prove_once(|tx| tx.job(ID).next_attempt()).await;
     rig.prove(|tx| tx.job(ID).assign(attempt, NodeId(3))).await;
     rig.prove(|tx| tx.job(ID).requeue(attempt)).await;
+    let attempt = Attempt(attempt.0 + 1);
     assert!(!rig.state().files_are_settled(ID));
     let output = BuildOutput {
         index_file_keys: vec!["HNSW_0".into()],
@@ -40,7 +41,7 @@ async fn a3_a4_a5_b4_c2_e4_every_update_survives_faults_and_repeats(site: Site) 
 
     let finished = SegmentIndex {
         state: IndexState::Finished,
-        index_version: Attempt(1),
+        index_version: Attempt(2),
         node_id: NodeId(3),
         index_file_keys: output.index_file_keys,
         serialize_size: 10,

@@ -8,7 +8,7 @@ use segmeta_model::{Clock, SegmentId, UnixNanos};
 
 use super::AnyMemory;
 use crate::snapshot::State;
-use crate::{MetaStore, Record, Result};
+use crate::{MetaStore, Record, Result, Snapshot};
 
 /// When a write is applied, if its commit is too large for one transaction.
 ///
@@ -73,6 +73,12 @@ impl Tx<'_> {
     /// The state of domain `D`. Fails only if `D` is not open in this store.
     pub fn get<D: MetaStore>(&self) -> Result<&D> {
         self.state.get()
+    }
+
+    /// Every domain as changed so far, for reading while you edit. It is not durable: do not let
+    /// it leave the commit.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::new(self.state.clone().into())
     }
 
     /// Whether an unfinished task of any domain is rewriting `segment`.

@@ -1,5 +1,6 @@
 //! The life cycle that index builds, analyze tasks and stats tasks share.
 
+use std::cmp::Ordering;
 use std::marker::PhantomData;
 
 use segmeta_model::{Attempt, JobState, NodeId, UnixNanos};
@@ -64,7 +65,9 @@ impl<D: MetaStore + AsRef<Table<S>>, S: JobSchema> JobEdit<'_, '_, D, S> {
         self.edit.update_row::<S, _>(id, |row| {
             enter::<S>(id, row, JobState::Init)?;
             let attempt = S::life(row).attempt;
-            *attempt = Attempt(attempt.0.saturating_add(1));
+            let next = attempt.0.checked_add(1);
+            *attempt =
+                Attempt(next.ok_or_else(|| S::record(id).conflict("it has no attempts left"))?);
             Ok(*attempt)
         })
     }
@@ -72,6 +75,9 @@ impl<D: MetaStore + AsRef<Table<S>>, S: JobSchema> JobEdit<'_, '_, D, S> {
     /// Records that `node` is working on `attempt`.
     pub fn assign(&mut self, attempt: Attempt, node: NodeId) -> Result<()> {
         let id = self.id.clone();
+        if node.0 <= 0 {
+            return Err(S::record(&id).invalid("its node must be positive"));
+        }
         self.advance(attempt, JobState::InProgress, |row, is_repeat| match S::life(row).node {
             // Two workers on one attempt would write the same files.
             other if is_repeat && *other != node => {
@@ -84,9 +90,17 @@ impl<D: MetaStore + AsRef<Table<S>>, S: JobSchema> JobEdit<'_, '_, D, S> {
         })
     }
 
-    /// Puts the job back to `Init`, because the worker on `attempt` was lost or asked for a retry.
+    /// Takes the job back from the worker on `attempt`, which was lost or asked for a retry. That
+    /// starts the [next attempt](Self::next_attempt), unless the job has moved on already.
     pub fn requeue(&mut self, attempt: Attempt) -> Result<()> {
-        self.advance(attempt, JobState::Init, |_, _| Ok(()))
+        let current = self.edit.update_row::<S, _>(&self.id, |row| Ok(*S::life(row).attempt))?;
+        match attempt.cmp(&current) {
+            Ordering::Less => Ok(()),
+            Ordering::Equal => self.next_attempt().map(drop),
+            Ordering::Greater => {
+                Err(Error::StaleAttempt { record: S::record(&self.id), current, given: attempt })
+            }
+        }
     }
 
     /// Ends the job with the output of `attempt`.

@@ -1,0 +1,192 @@
+//! The results that replace segments by new ones: mix, sort and clustering.
+
+use std::collections::BTreeSet;
+
+use segmeta_collection::CollectionMeta;
+use segmeta_compaction_task::CompactionTaskMeta;
+use segmeta_model::{
+    CompactionTask, CompactionTaskState as State, CompactionType, SegmentId, SegmentInfo,
+    SegmentLevel, SegmentState, Timestamp,
+};
+use segmeta_segment::{LogKind, Segment, SegmentMeta};
+use segmeta_store::{Result, Tx};
+
+use super::result::unchanged_inputs;
+use super::{Output, RewriteResult, awaits_result, clustering, reserved_ids, task_record};
+use crate::lineage::is_draft;
+use crate::{Meta, segment_record};
+
+impl Meta {
+    /// Stores the outputs of a mix or a sort, retires its inputs and completes its task. The outputs
+    /// of a clustering are stored invisibly, until it is [published](Self::publish_clustering).
+    ///
+    /// It is refused with [`Conflict`](segmeta_store::Error::Conflict) if an input has gained deletes
+    /// that the worker did not read; [requeue](Self::requeue_compaction) the task then.
+    pub async fn complete_compaction(&self, result: RewriteResult) -> Result<()> {
+        self.store().commit(|tx| complete(tx, result)).await
+    }
+}
+
+fn complete(tx: &mut Tx<'_>, result: RewriteResult) -> Result<()> {
+    let RewriteResult { plan, attempt, read, outputs } = result;
+    let task = tx.get::<CompactionTaskMeta>()?.require(plan)?.clone();
+    let ids: Vec<SegmentId> = outputs.iter().map(|output| output.id).collect();
+    match task.r#type {
+        CompactionType::Sort if ids.len() != 1 => {
+            return Err(task_record(plan).invalid("a sort has one output"));
+        }
+        CompactionType::Mix | CompactionType::Sort | CompactionType::Clustering => {}
+        other => {
+            return Err(
+                task_record(plan).invalid(format!("a {other} does not take this kind of result"))
+            );
+        }
+    }
+    if !awaits_result(&task, attempt)? {
+        return repeat(tx, &task, &ids);
+    }
+    let inputs = unchanged_inputs(tx.get()?, &task, &read)?;
+    check_row_total(tx, &task, &inputs, &outputs)?;
+
+    let are_sorted = outputs.iter().all(|output| output.is_sorted || output.rows == 0);
+    let mut segments = tx.edit::<SegmentMeta>()?;
+    let template = template(&task, &inputs)?;
+    for output in outputs {
+        let (id, rows) = (output.id, output.rows);
+        let is_reserved =
+            task.pre_allocated_segment_ids.is_none() || reserved_ids(&task).contains(&id.0);
+        if !is_reserved || segments.get(id).is_some() {
+            return Err(segment_record(id)
+                .invalid("an output needs an unused id that its attempt reserved"));
+        }
+        segments.add(describe(template.clone(), output))?;
+        let stored = segments.require(id)?;
+        if stored.lists_logs() && stored.rows_in_logs().unwrap_or(0) != rows {
+            return Err(
+                segment_record(id).invalid(format!("its insert logs do not hold its {rows} rows"))
+            );
+        }
+    }
+    if task.r#type == CompactionType::Clustering {
+        return clustering::await_publication(tx, plan, ids, are_sorted);
+    }
+    segments.retire(&task.input_segments)?;
+    let mut tasks = tx.edit::<CompactionTaskMeta>()?;
+    tasks.update(plan, |task| (task.result_segments, task.state) = (ids, State::MetaSaved))?;
+    tasks.set_state(plan, State::Completed)
+}
+
+/// Accepts the result that is stored already. Milvus may have stopped short of completing its task.
+fn repeat(tx: &mut Tx<'_>, task: &CompactionTask, ids: &[SegmentId]) -> Result<()> {
+    let stored =
+        if task.tmp_segments.is_empty() { &task.result_segments } else { &task.tmp_segments };
+    if BTreeSet::from_iter(stored) != BTreeSet::from_iter(ids) {
+        return Err(task_record(task.plan_id).conflict("another result was stored first"));
+    }
+    if task.state == State::MetaSaved && task.r#type != CompactionType::Clustering {
+        return tx.edit::<CompactionTaskMeta>()?.set_state(task.plan_id, State::Completed);
+    }
+    Ok(())
+}
+
+/// Rows cannot appear, and can only go through a delete or an expiry.
+fn check_row_total(
+    tx: &Tx<'_>,
+    task: &CompactionTask,
+    inputs: &[Segment],
+    outputs: &[Output],
+) -> Result<()> {
+    let before: i128 = inputs.iter().map(|input| i128::from(input.rows())).sum();
+    let after: i128 = outputs.iter().map(|output| i128::from(output.rows)).sum();
+    let has_ttl_field = tx
+        .get::<CollectionMeta>()?
+        .get(task.collection_id)
+        .is_some_and(|collection| collection.property("ttl_field").is_some());
+    let has_deletes =
+        |input: &Segment| input.deletes() > 0 || !input.files(LogKind::Delta).is_empty();
+    let may_shrink = task.collection_ttl > 0 || has_ttl_field || inputs.iter().any(has_deletes);
+    if after > before || (after < before && !may_shrink) {
+        return Err(task_record(task.plan_id)
+            .invalid(format!("its inputs hold {before} rows and its outputs {after}")));
+    }
+    Ok(())
+}
+
+/// What all outputs of a task have in common.
+fn template(task: &CompactionTask, inputs: &[Segment]) -> Result<SegmentInfo> {
+    let first =
+        inputs.first().ok_or_else(|| task_record(task.plan_id).invalid("it has no inputs"))?;
+    let started = inputs.iter().filter(|input| input.start_time().is_some());
+    let common = SegmentInfo {
+        state: SegmentState::Flushed,
+        max_row_num: first.max_rows(),
+        // The widest span, so that deletes and replays find every row.
+        start_position: started
+            .min_by_key(|input| input.start_time())
+            .and_then(|input| input.info().start_position),
+        dml_position: inputs
+            .iter()
+            .max_by_key(|input| input.dml_time())
+            .and_then(|input| input.info().dml_position),
+        compaction_from: task.input_segments.clone(),
+        schema_version: task.schema.as_ref().map_or(0, |schema| schema.version),
+        ..SegmentInfo::growing(
+            SegmentId(0),
+            first.collection(),
+            first.partition(),
+            first.channel().clone(),
+        )
+    };
+    if task.r#type != CompactionType::Sort {
+        let is_clustering = task.r#type == CompactionType::Clustering;
+        return Ok(SegmentInfo {
+            created_by_compaction: true,
+            last_expire_time: Timestamp::from_millis(
+                (task.start_time.0.max(0) as u64).saturating_mul(1000),
+            ),
+            level: if is_clustering { SegmentLevel::L2 } else { SegmentLevel::L1 },
+            is_invisible: is_clustering,
+            ..common
+        });
+    }
+    let input = first.info();
+    Ok(SegmentInfo {
+        is_sorted: true,
+        is_invisible: is_draft(first),
+        created_by_compaction: input.created_by_compaction,
+        last_expire_time: input.last_expire_time,
+        is_importing: input.is_importing,
+        level: input.level,
+        last_level: input.last_level,
+        partition_stats_version: input.partition_stats_version,
+        last_partition_stats_version: input.last_partition_stats_version,
+        ..common
+    })
+}
+
+fn describe(template: SegmentInfo, output: Output) -> SegmentInfo {
+    let Output {
+        id,
+        rows,
+        logs,
+        is_sorted,
+        storage_version,
+        manifest_path,
+        stats,
+        text_stats_logs,
+    } = output;
+    let mut info = SegmentInfo {
+        id,
+        num_of_rows: rows,
+        state: if rows == 0 { SegmentState::Dropped } else { SegmentState::Flushed },
+        is_sorted: is_sorted || template.is_sorted,
+        storage_version,
+        // Without a manifest the newest Milvus builds these itself, and older ones let them go stale.
+        stats: stats.filter(|_| !manifest_path.is_empty()),
+        manifest_path,
+        text_stats_logs,
+        ..template
+    };
+    logs.put_into(&mut info);
+    info
+}

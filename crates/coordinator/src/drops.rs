@@ -1,0 +1,133 @@
+//! Dropping a channel, partition, collection or index, each in one commit of any size.
+//!
+//! A drop only marks records and ends their work. Garbage collection removes them.
+
+use segmeta_analyze::AnalyzeMeta;
+use segmeta_channel::ChannelMeta;
+use segmeta_collection::CollectionMeta;
+use segmeta_index::IndexMeta;
+use segmeta_model::{
+    Channel, CollectionId, CompactionTaskState, IndexId, JobState, PartitionId, SegmentIndex,
+};
+use segmeta_segment::{Filter, SegmentMeta};
+use segmeta_stats_task::StatsTaskMeta;
+use segmeta_store::{Record, Result, Tx};
+
+use crate::{Meta, MetaSnapshot, compaction};
+
+impl Meta {
+    /// Drops every segment of a channel, ends the work on them, and marks the channel as dropped,
+    /// so that no late report or checkpoint revives it.
+    pub async fn drop_channel(&self, channel: &Channel) -> Result<()> {
+        self.store()
+            .commit(|tx| {
+                channel.check()?;
+                MetaSnapshot::within(tx)?.require_channel(channel)?;
+                drop_segments(
+                    tx,
+                    Filter::new().channel(channel.clone()),
+                    "its channel was dropped",
+                )?;
+                tx.edit::<ChannelMeta>()?.drop_channel(channel)
+            })
+            .await
+    }
+
+    /// Drops a partition and its segments, and ends the work on them.
+    pub async fn drop_partition(
+        &self,
+        collection: CollectionId,
+        partition: PartitionId,
+    ) -> Result<()> {
+        self.store()
+            .commit(|tx| {
+                tx.edit::<CollectionMeta>()?.drop_partition(collection, partition)?;
+                drop_segments(
+                    tx,
+                    Filter::new().collection(collection).partition(partition),
+                    "its partition was dropped",
+                )
+            })
+            .await
+    }
+
+    /// Drops a collection with its channels, segments and indexes, and ends the work on them.
+    pub async fn drop_collection(&self, collection: CollectionId) -> Result<()> {
+        self.store()
+            .commit(|tx| {
+                let channels = tx.get::<CollectionMeta>()?.require(collection)?.channels().to_vec();
+                tx.edit::<CollectionMeta>()?.drop_collection(collection)?;
+                tx.edit::<IndexMeta>()?.drop_indexes(collection)?;
+                drop_segments(
+                    tx,
+                    Filter::new().collection(collection),
+                    "its collection was dropped",
+                )?;
+                channels
+                    .iter()
+                    .try_for_each(|channel| tx.edit::<ChannelMeta>()?.drop_channel(channel))
+            })
+            .await
+    }
+
+    /// Drops an index, and cancels its builds that have not ended.
+    pub async fn drop_index(&self, index: IndexId) -> Result<()> {
+        self.store()
+            .commit(|tx| {
+                let before = tx.get::<IndexMeta>()?.clone();
+                before.require_definition(index)?;
+                tx.edit::<IndexMeta>()?.drop_index(index)?;
+                cancel_builds(tx, before.builds_by_index(index))
+            })
+            .await
+    }
+}
+
+impl MetaSnapshot {
+    /// Refuses a channel that no domain knows.
+    pub(crate) fn require_channel(&self, channel: &Channel) -> Result<()> {
+        let is_known = self.collections.by_channel(channel).is_some()
+            || self.channels.get(channel).is_some()
+            || self.segments.by_channel(channel).next().is_some();
+        if is_known { Ok(()) } else { Err(Record::new("channel", channel).not_found()) }
+    }
+}
+
+/// Drops the healthy segments that `filter` accepts, and fails or cancels all work on them.
+pub(crate) fn drop_segments(tx: &mut Tx<'_>, filter: Filter, reason: &str) -> Result<()> {
+    let dropped = tx.edit::<SegmentMeta>()?.drop_where(filter)?;
+    let meta = MetaSnapshot::within(tx)?;
+    for &id in &dropped {
+        cancel_builds(tx, meta.indexes.builds_by_segment(id))?;
+        for task in meta.stats_tasks.by_segment(id).filter(|task| !task.state.has_ended()) {
+            tx.edit::<StatsTaskMeta>()?.job(task.task_id).fail(task.version, reason)?;
+        }
+    }
+    let plans: std::collections::BTreeSet<_> = dropped
+        .iter()
+        .flat_map(|id| meta.compactions.by_input(*id))
+        .map(|task| task.plan_id)
+        .collect();
+    plans
+        .into_iter()
+        .try_for_each(|plan| compaction::abort(tx, plan, CompactionTaskState::Failed, reason))?;
+
+    let dropped: foldhash::HashSet<_> = dropped.into_iter().collect();
+    let running = JobState::ALL.iter().filter(|state| !state.has_ended());
+    let analyses = tx.get::<AnalyzeMeta>()?.clone();
+    for task in running
+        .flat_map(|state| analyses.by_state(*state))
+        .filter(|task| task.segment_ids.iter().any(|id| dropped.contains(id)))
+    {
+        tx.edit::<AnalyzeMeta>()?.job(task.task_id).fail(task.version, reason)?;
+    }
+    Ok(())
+}
+
+fn cancel_builds<'a>(
+    tx: &mut Tx<'_>,
+    builds: impl Iterator<Item = &'a SegmentIndex>,
+) -> Result<()> {
+    let mut running = builds.filter(|build| !JobState(build.state.0).has_ended());
+    running.try_for_each(|build| tx.edit::<IndexMeta>()?.cancel_build(build.build_id))
+}

@@ -1,0 +1,67 @@
+//! All of segmeta's domains as one [`Meta`], with every rule that spans two of them.
+//!
+//! Each call that changes something is one atomic commit, and can be repeated after an unknown
+//! outcome. Bad input gets a typed [`Error`](segmeta_store::Error) and changes nothing.
+//!
+//! | To | Call |
+//! | --- | --- |
+//! | get ids and timestamps | [`Meta::allocate_ids`], [`Meta::timestamp`] |
+//! | take in rows and deletes | [`Meta::allocate`], [`Meta::tick`], [`Meta::report_flush`], [`Meta::report_deletes`] |
+//! | index | [`Meta::create_index`], [`Meta::schedule_builds`], [`MetaSnapshot::index_progress`] |
+//! | compact | [`Meta::plan_compaction`] and the calls that it links to |
+//! | drop | [`Meta::drop_channel`], [`Meta::drop_partition`], [`Meta::drop_collection`], [`Meta::drop_index`] |
+//! | serve a channel | [`MetaSnapshot::recovery_view`] |
+//! | reclaim space | [`Meta::collect_garbage`], [`Meta::plan_sweep`] |
+//!
+//! ```
+//! use segmeta_collection::NewCollection;
+//! use segmeta_coordinator::Meta;
+//! use segmeta_kv::MemoryKv;
+//! use segmeta_model::{Channel, DataType, FieldId, FieldSchema};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> segmeta_store::Result<()> {
+//! let meta = Meta::open(MemoryKv::new()).await?;
+//! let (collection, partition) = (meta.allocate_id().await?, meta.allocate_id().await?);
+//! let channel = Channel::from(format!("dml_0_{collection}v0"));
+//! let key = FieldSchema { is_primary_key: true, ..FieldSchema::new(FieldId(100), "id", DataType::Int64) };
+//! let books = NewCollection::new(collection, "books", vec![key], vec![channel.clone()], partition);
+//! meta.create_collection(books).await?;
+//!
+//! let allocations = meta.allocate(&channel, partition, 500).await?;
+//! assert_eq!(meta.seal_collection(collection).await?, [allocations[0].segment]);
+//! # Ok(())
+//! # }
+//! ```
+
+mod compaction;
+mod config;
+mod drops;
+mod garbage;
+mod ids;
+mod indexing;
+mod ingest;
+mod lineage;
+mod marks;
+mod meta;
+mod paths;
+mod recovery;
+mod snapshot;
+
+pub use compaction::{
+    Assignment, InputVersion, LevelZeroResult, ManifestChange, Output, RewriteResult, Target,
+};
+pub use config::{Config, GarbagePolicy, IngestPolicy};
+pub use garbage::{
+    Collected, Garbage, GarbageError, GarbageMeta, GarbagePlan, Keep, Note, SweepPlan, Trash,
+};
+pub use indexing::IndexProgress;
+pub use ingest::{DeleteReport, Tick, estimate_row_size};
+pub use meta::Meta;
+pub use recovery::RecoveryView;
+pub use snapshot::MetaSnapshot;
+
+/// Names a segment in an error.
+fn segment_record(id: segmeta_model::SegmentId) -> segmeta_store::Record {
+    segmeta_store::Record::new("segment", id)
+}
