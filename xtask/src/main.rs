@@ -15,6 +15,7 @@ usage: cargo xtask COMMAND
   demo          load real Milvus metadata into RocksDB and work on it
   ci            check formatting, layering, lints and docs, then run every test
   bench [CASE]  compare with the one-lock design; writes target/bench.json
+  simulate      run 10,000 seeds of the simulation; --seeds N, or --seed S to replay one
   setup         only install what the build needs";
 
 fn main() -> Result<()> {
@@ -24,7 +25,7 @@ fn main() -> Result<()> {
     match arguments.split_first().map(|(command, rest)| (command.as_str(), rest)) {
         Some(("ci", [])) => ci(&shell),
         Some(("setup", [])) => set_up(&shell),
-        Some((program @ ("demo" | "bench"), rest)) => {
+        Some((program @ ("demo" | "bench" | "simulate"), rest)) => {
             set_up(&shell)?;
             let package = format!("segmeta-{program}");
             Ok(cmd!(shell, "cargo run --release --package {package} -- {rest...}").run()?)
@@ -38,7 +39,7 @@ fn main() -> Result<()> {
 }
 
 fn set_up(shell: &Shell) -> Result<()> {
-    packages::install(shell, packages::ROCKSDB)?;
+    packages::install(shell, &[packages::ROCKSDB, packages::ETCD].concat())?;
     rocksdb::provide(shell)
 }
 

@@ -9,6 +9,12 @@ pub(crate) type Package = (&'static str, &'static str);
 pub(crate) const ROCKSDB: &[Package] =
     &[("libclang-dev", "generates the RocksDB bindings"), ("g++", "links RocksDB")];
 
+pub(crate) const ETCD: &[Package] = &[
+    ("protobuf-compiler", "generates the etcd client"),
+    ("libprotobuf-dev", "has the files that protoc includes"),
+    ("etcd-server", "is what the etcd tests run against"),
+];
+
 /// Installs those of `packages` that are missing, or says how to.
 pub(crate) fn install(shell: &Shell, packages: &[Package]) -> Result<()> {
     if !succeeds(shell, "apt-get", &["--version"]) {

@@ -1,9 +1,11 @@
 //! What the workspace's tests, demo and benchmark share. Everything here panics on failure.
 
+mod etcd;
 mod fixture;
 mod rig;
 mod site;
 
+pub use etcd::{Etcd, free_address};
 pub use fixture::Fixture;
 pub use rig::{Rig, START};
 pub use site::Site;

@@ -7,12 +7,15 @@ use segmeta_kv::{Kv, Limits, MemoryKv};
 use segmeta_kv_rocksdb::RocksKv;
 use tempfile::TempDir;
 
+use crate::Etcd;
+
 /// An empty store on one backend. Clones share it, and the last one removes it.
 #[derive(Clone)]
 pub struct Site(Arc<Place>);
 
 enum Place {
     Memory(MemoryKv),
+    Etcd(Etcd),
     RocksDb { open: Mutex<Weak<RocksKv>>, directory: TempDir },
 }
 
@@ -33,10 +36,16 @@ impl Site {
         Self(Arc::new(Place::RocksDb { open: Mutex::default(), directory }))
     }
 
+    /// On an etcd server of its own.
+    pub fn etcd() -> Self {
+        Self(Arc::new(Place::Etcd(Etcd::start())))
+    }
+
     /// A connection. RocksDB is opened anew if all earlier ones have been dropped.
     pub async fn kv(&self) -> Arc<dyn Kv> {
         match &*self.0 {
             Place::Memory(kv) => Arc::new(kv.clone()),
+            Place::Etcd(etcd) => Arc::new(etcd.kv().await),
             Place::RocksDb { open, directory } => {
                 let mut open = open.lock();
                 let kv = open

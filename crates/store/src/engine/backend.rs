@@ -9,16 +9,24 @@ use tokio::sync::watch;
 pub(crate) struct Backend {
     pub(crate) kv: Box<dyn Kv>,
     pub(super) lock: Mutex<Option<Box<dyn Lock>>>,
+    releasing: tokio::sync::Mutex<()>,
     alive: watch::Sender<()>,
 }
 
 impl Backend {
     pub(crate) fn new(kv: impl Kv) -> Self {
-        Self { kv: Box::new(kv), lock: Mutex::default(), alive: watch::Sender::default() }
+        Self {
+            kv: Box::new(kv),
+            lock: Mutex::default(),
+            releasing: Default::default(),
+            alive: watch::Sender::default(),
+        }
     }
 
     /// Gives up the owner's lock, if it is held.
     pub(crate) async fn release(&self) {
+        // A second caller must not return while the first is still releasing.
+        let _alone = self.releasing.lock().await;
         let lock = self.lock.lock().take();
         if let Some(lock) = lock {
             lock.release().await;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use segmeta_kv::{Entry, Kv, Page, Revision};
+use segmeta_kv::{Entry, Kv, KvError, Page, Revision};
 use segmeta_model::DecodeError;
 
 use super::Layout;
 use super::control::{Control, corrupt};
 use crate::snapshot::{Damage, State};
-use crate::{Result, Scope, Undecodable};
+use crate::{Error, Result, Scope, Undecodable};
 
 /// The state that the backend held at one revision, with any sealed journal laid over it.
 pub(crate) struct Replica {
@@ -33,6 +33,18 @@ pub(super) enum Progress {
 impl Replica {
     #[tracing::instrument(skip_all)]
     pub(crate) async fn load(kv: &dyn Kv, layout: &Arc<Layout>) -> Result<Self> {
+        // A backend outlasts a compaction during a scan, unless something else fails with it.
+        const RESTARTS: usize = 3;
+        for _ in 0..RESTARTS {
+            match Self::scan(kv, layout).await {
+                Err(Error::Backend(KvError::Compacted)) => {}
+                loaded => return loaded,
+            }
+        }
+        Self::scan(kv, layout).await
+    }
+
+    async fn scan(kv: &dyn Kv, layout: &Arc<Layout>) -> Result<Self> {
         // In a newer format, the first value that we fail to decode would hide the real cause.
         Control::read(kv, layout).await?.head(layout)?;
 

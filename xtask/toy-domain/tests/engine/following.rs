@@ -21,6 +21,7 @@ macro_rules! on_each_watching_backend {
     };
     ($($test:ident),* $(,)?) => {
         on_each_watching_backend!(@on memory: $($test),*);
+        on_each_watching_backend!(@on etcd: $($test),*);
     };
 }
 
