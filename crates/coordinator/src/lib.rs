@@ -12,6 +12,7 @@
 //! | drop | [`Meta::drop_channel`], [`Meta::drop_partition`], [`Meta::drop_collection`], [`Meta::drop_index`] |
 //! | serve a channel | [`MetaSnapshot::recovery_view`] |
 //! | reclaim space | [`Meta::collect_garbage`], [`Meta::plan_sweep`] |
+//! | find damage | [`MetaSnapshot::check`], [`MetaSnapshot::check_files`] |
 //!
 //! ```
 //! use segmeta_collection::NewCollection;
@@ -34,6 +35,7 @@
 //! # }
 //! ```
 
+mod check;
 mod compaction;
 mod config;
 mod drops;
@@ -48,6 +50,7 @@ mod paths;
 mod recovery;
 mod snapshot;
 
+pub use check::{Finding, FindingKind, Report, Severity, Subject};
 pub use compaction::{
     Assignment, InputVersion, LevelZeroResult, ManifestChange, Output, RewriteResult, Target,
 };

@@ -1,0 +1,71 @@
+//! Index definitions and builds.
+
+use segmeta_model::{IndexInfo, IndexState, KeyValuePair, SegmentIndex};
+
+use super::{FindingKind as Kind, Findings, Subject};
+use crate::MetaSnapshot;
+
+pub(super) fn check(meta: &MetaSnapshot, findings: &mut Findings) {
+    for definition in meta.indexes.definitions().filter(|definition| !definition.deleted) {
+        check_definition(meta, &definition.index_info, findings);
+    }
+    for build in meta.indexes.builds() {
+        check_build(meta, build, findings);
+    }
+    for collection in meta.segments.healthy().collections() {
+        let mut last = None;
+        for (segment, _) in meta.missing_builds(collection) {
+            if last.replace(segment.id()) != Some(segment.id()) {
+                let kind = if segment.is_sorted() {
+                    Kind::MissingBuild
+                } else {
+                    Kind::UnsortedWithoutBuild
+                };
+                findings.add(kind, collection, Subject::Segment(segment.id()));
+            }
+        }
+    }
+}
+
+fn check_definition(meta: &MetaSnapshot, index: &IndexInfo, findings: &mut Findings) {
+    fn json_path(index: &IndexInfo) -> Option<&str> {
+        KeyValuePair::find(&index.index_params, "json_path")
+    }
+    let siblings = meta.indexes.live_definitions(index.collection_id).map(|it| &it.index_info);
+    for older in siblings.filter(|other| other.index_id < index.index_id) {
+        let paths_differ = json_path(older).zip(json_path(index)).is_some_and(|(a, b)| a != b);
+        let kind = if older.index_name == index.index_name {
+            Kind::DuplicateIndexName
+        } else if older.field_id == index.field_id && !paths_differ {
+            Kind::DuplicateIndexField
+        } else {
+            continue;
+        };
+        let detail = format_args!("the other is index {}", older.index_id);
+        findings.explain(kind, index.collection_id, Subject::Index(index.index_id), detail);
+    }
+}
+
+fn check_build(meta: &MetaSnapshot, build: &SegmentIndex, findings: &mut Findings) {
+    let (collection, subject) = (build.collection_id, || Subject::Build(build.build_id));
+    let Some(segment) = meta.segments.get(build.segment_id) else {
+        return findings.add(Kind::BuildWithoutSegment, collection, subject());
+    };
+    if (segment.collection(), segment.partition()) != (collection, build.partition_id) {
+        let detail = format_args!("the segment is {}", segment.key());
+        findings.explain(Kind::BuildElsewhere, collection, subject(), detail);
+    }
+    if !meta.indexes.is_live(collection, build.index_id) {
+        return findings.add(Kind::BuildWithoutIndex, collection, subject());
+    }
+    if build.deleted {
+        return;
+    }
+    let current = meta.indexes.current_build(build.segment_id, build.index_id);
+    if current.is_some_and(|current| current.build_id != build.build_id) {
+        findings.add(Kind::DuplicateBuild, collection, subject());
+    }
+    if build.state == IndexState::Finished && build.index_file_keys.is_empty() {
+        findings.add(Kind::BuildWithoutFiles, collection, subject());
+    }
+}
