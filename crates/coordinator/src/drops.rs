@@ -2,12 +2,15 @@
 //!
 //! A drop only marks records and ends their work. Garbage collection removes them.
 
+use std::collections::BTreeSet;
+
 use segmeta_analyze::AnalyzeMeta;
 use segmeta_channel::ChannelMeta;
 use segmeta_collection::CollectionMeta;
 use segmeta_index::IndexMeta;
 use segmeta_model::{
-    Channel, CollectionId, CompactionTaskState, IndexId, JobState, PartitionId, SegmentIndex,
+    Channel, CollectionId, CompactionTask, CompactionTaskState, IndexId, JobState, PartitionId,
+    SegmentId, SegmentIndex,
 };
 use segmeta_segment::{Filter, SegmentMeta};
 use segmeta_stats_task::StatsTaskMeta;
@@ -22,12 +25,10 @@ impl Meta {
         self.store()
             .commit(|tx| {
                 channel.check()?;
-                MetaSnapshot::within(tx)?.require_channel(channel)?;
-                drop_segments(
-                    tx,
-                    Filter::new().channel(channel.clone()),
-                    "its channel was dropped",
-                )?;
+                let (meta, reason) = (MetaSnapshot::within(tx)?, "its channel was dropped");
+                meta.require_channel(channel)?;
+                drop_segments(tx, Filter::new().channel(channel.clone()), reason)?;
+                fail_compactions(tx, meta.compactions.by_channel(channel), reason)?;
                 tx.edit::<ChannelMeta>()?.drop_channel(channel)
             })
             .await
@@ -41,12 +42,17 @@ impl Meta {
     ) -> Result<()> {
         self.store()
             .commit(|tx| {
+                let (meta, reason) = (MetaSnapshot::within(tx)?, "its partition was dropped");
                 tx.edit::<CollectionMeta>()?.drop_partition(collection, partition)?;
                 drop_segments(
                     tx,
                     Filter::new().collection(collection).partition(partition),
-                    "its partition was dropped",
-                )
+                    reason,
+                )?;
+                let builds = meta.indexes.builds_by_collection(collection);
+                cancel_builds(tx, builds.filter(|build| build.partition_id == partition))?;
+                let tasks = meta.compactions.by_collection(collection);
+                fail_compactions(tx, tasks.filter(|task| task.partition_id == partition), reason)
             })
             .await
     }
@@ -55,14 +61,13 @@ impl Meta {
     pub async fn drop_collection(&self, collection: CollectionId) -> Result<()> {
         self.store()
             .commit(|tx| {
-                let channels = tx.get::<CollectionMeta>()?.require(collection)?.channels().to_vec();
+                let (meta, reason) = (MetaSnapshot::within(tx)?, "its collection was dropped");
+                let channels = meta.collections.require(collection)?.channels();
                 tx.edit::<CollectionMeta>()?.drop_collection(collection)?;
                 tx.edit::<IndexMeta>()?.drop_indexes(collection)?;
-                drop_segments(
-                    tx,
-                    Filter::new().collection(collection),
-                    "its collection was dropped",
-                )?;
+                drop_segments(tx, Filter::new().collection(collection), reason)?;
+                cancel_builds(tx, meta.indexes.builds_by_collection(collection))?;
+                fail_compactions(tx, meta.compactions.by_collection(collection), reason)?;
                 channels
                     .iter()
                     .try_for_each(|channel| tx.edit::<ChannelMeta>()?.drop_channel(channel))
@@ -96,23 +101,21 @@ impl MetaSnapshot {
 /// Drops the healthy segments that `filter` accepts, and fails or cancels all work on them.
 pub(crate) fn drop_segments(tx: &mut Tx<'_>, filter: Filter, reason: &str) -> Result<()> {
     let dropped = tx.edit::<SegmentMeta>()?.drop_where(filter)?;
+    end_work_on(tx, &dropped, reason)
+}
+
+/// Fails or cancels all work on segments that have just been dropped.
+pub(crate) fn end_work_on(tx: &mut Tx<'_>, dropped: &[SegmentId], reason: &str) -> Result<()> {
     let meta = MetaSnapshot::within(tx)?;
-    for &id in &dropped {
+    for &id in dropped {
         cancel_builds(tx, meta.indexes.builds_by_segment(id))?;
         for task in meta.stats_tasks.by_segment(id).filter(|task| !task.state.has_ended()) {
             tx.edit::<StatsTaskMeta>()?.job(task.task_id).fail(task.version, reason)?;
         }
     }
-    let plans: std::collections::BTreeSet<_> = dropped
-        .iter()
-        .flat_map(|id| meta.compactions.by_input(*id))
-        .map(|task| task.plan_id)
-        .collect();
-    plans
-        .into_iter()
-        .try_for_each(|plan| compaction::abort(tx, plan, CompactionTaskState::Failed, reason))?;
+    fail_compactions(tx, dropped.iter().flat_map(|id| meta.compactions.by_input(*id)), reason)?;
 
-    let dropped: foldhash::HashSet<_> = dropped.into_iter().collect();
+    let dropped: foldhash::HashSet<_> = dropped.iter().collect();
     let running = JobState::ALL.iter().filter(|state| !state.has_ended());
     let analyses = tx.get::<AnalyzeMeta>()?.clone();
     for task in running
@@ -122,6 +125,18 @@ pub(crate) fn drop_segments(tx: &mut Tx<'_>, filter: Filter, reason: &str) -> Re
         tx.edit::<AnalyzeMeta>()?.job(task.task_id).fail(task.version, reason)?;
     }
     Ok(())
+}
+
+fn fail_compactions<'a>(
+    tx: &mut Tx<'_>,
+    tasks: impl Iterator<Item = &'a CompactionTask>,
+    reason: &str,
+) -> Result<()> {
+    let plans: BTreeSet<_> =
+        tasks.filter(|task| !task.state.has_ended()).map(|task| task.plan_id).collect();
+    plans
+        .into_iter()
+        .try_for_each(|plan| compaction::abort(tx, plan, CompactionTaskState::Failed, reason))
 }
 
 fn cancel_builds<'a>(

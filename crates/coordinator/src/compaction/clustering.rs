@@ -12,6 +12,7 @@ use segmeta_store::{Result, Tx};
 
 use super::rollback::live_outputs;
 use super::task_record;
+use crate::lineage::descendants;
 use crate::{Meta, MetaSnapshot, segment_record};
 
 impl Meta {
@@ -119,7 +120,9 @@ fn publish(tx: &mut Tx<'_>, plan: PlanId) -> Result<()> {
 }
 
 fn check_outputs(meta: &MetaSnapshot, task: &CompactionTask, live: &[&Segment]) -> Result<()> {
-    for &id in task.tmp_segments.iter().chain(&task.result_segments) {
+    let named = task.tmp_segments.iter().chain(&task.result_segments).copied();
+    let sorted = descendants(&meta.segments, named.clone());
+    for id in named.chain(sorted.into_iter().map(Segment::id)) {
         let output = meta.segments.require(id)?;
         if !output.state().is_healthy()
             && output.rows() > 0

@@ -79,6 +79,11 @@ fn append(tx: &mut Tx<'_>, Target { segment, deltas, manifest }: Target) -> Resu
     segments.add_logs(segment, Logs::deltas(deltas))
 }
 
+/// Without a position, a segment's deletes may be of any time.
+pub(super) fn last_delete(segment: &Segment) -> Timestamp {
+    segment.dml_time().unwrap_or(Timestamp::MAX)
+}
+
 fn cut_off(task: &CompactionTask) -> Timestamp {
     task.pos.as_ref().map_or(Timestamp::MAX, |position| position.timestamp)
 }
@@ -112,7 +117,7 @@ pub(super) fn targets<'a>(
 /// Checks that every row which the task's deletes may hit is in a flushed segment.
 pub(super) fn check_cut_off(meta: &MetaSnapshot, task: &CompactionTask) -> Result<()> {
     let mut inputs = task.input_segments.iter().filter_map(|id| meta.segments.get(*id));
-    if let Some(late) = inputs.find(|input| input.dml_time() > Some(cut_off(task))) {
+    if let Some(late) = inputs.find(|input| last_delete(input) > cut_off(task)) {
         return Err(segment_record(late.id()).conflict("it has deletes after the task's position"));
     }
     // Once the checkpoint has passed, a segment that has reported nothing holds only later rows.

@@ -12,6 +12,7 @@ use segmeta_segment::{LogKind, Segment, SegmentMeta};
 use segmeta_store::{Result, Tx};
 
 use super::result::unchanged_inputs;
+use super::rollback::live_outputs;
 use super::{Output, RewriteResult, awaits_result, clustering, reserved_ids, task_record};
 use crate::lineage::is_draft;
 use crate::{Meta, segment_record};
@@ -43,9 +44,12 @@ fn complete(tx: &mut Tx<'_>, result: RewriteResult) -> Result<()> {
         }
     }
     if !awaits_result(&task, attempt)? {
-        return repeat(tx, &task, &ids);
+        return repeat(tx, &task, &outputs);
     }
     let inputs = unchanged_inputs(tx.get()?, &task, &read)?;
+    if let Some(copy) = live_outputs(tx.get()?, &task).first() {
+        return Err(segment_record(copy.id()).conflict("it is left from an interrupted result"));
+    }
     check_row_total(tx, &task, &inputs, &outputs)?;
 
     let are_sorted = outputs.iter().all(|output| output.is_sorted || output.rows == 0);
@@ -77,10 +81,13 @@ fn complete(tx: &mut Tx<'_>, result: RewriteResult) -> Result<()> {
 }
 
 /// Accepts the result that is stored already. Milvus may have stopped short of completing its task.
-fn repeat(tx: &mut Tx<'_>, task: &CompactionTask, ids: &[SegmentId]) -> Result<()> {
+fn repeat(tx: &mut Tx<'_>, task: &CompactionTask, outputs: &[Output]) -> Result<()> {
     let stored =
         if task.tmp_segments.is_empty() { &task.result_segments } else { &task.tmp_segments };
-    if BTreeSet::from_iter(stored) != BTreeSet::from_iter(ids) {
+    let stored: BTreeSet<SegmentId> = stored.iter().copied().collect();
+    // A published clustering no longer names its empty outputs.
+    let named = outputs.iter().filter(|output| output.rows != 0 || stored.contains(&output.id));
+    if stored != named.map(|output| output.id).collect() {
         return Err(task_record(task.plan_id).conflict("another result was stored first"));
     }
     if task.state == State::MetaSaved && task.r#type != CompactionType::Clustering {
@@ -116,12 +123,12 @@ fn check_row_total(
 fn template(task: &CompactionTask, inputs: &[Segment]) -> Result<SegmentInfo> {
     let first =
         inputs.first().ok_or_else(|| task_record(task.plan_id).invalid("it has no inputs"))?;
-    let started = inputs.iter().filter(|input| input.start_time().is_some());
     let common = SegmentInfo {
         state: SegmentState::Flushed,
         max_row_num: first.max_rows(),
-        // The widest span, so that deletes and replays find every row.
-        start_position: started
+        // The widest span, so that deletes and replays find every row. An unknown start stays so.
+        start_position: inputs
+            .iter()
             .min_by_key(|input| input.start_time())
             .and_then(|input| input.info().start_position),
         dml_position: inputs

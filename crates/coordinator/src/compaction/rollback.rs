@@ -11,7 +11,7 @@ use segmeta_partition_stats::{PartitionStatsMeta, StatsGroup};
 use segmeta_segment::{Filter, Segment, SegmentMeta};
 use segmeta_store::{Result, Tx};
 
-use super::reserved_ids;
+use super::{reserved_ids, task_record};
 use crate::Meta;
 use crate::drops::drop_segments;
 use crate::lineage::{descendants, is_draft};
@@ -56,6 +56,14 @@ pub(crate) fn abort(tx: &mut Tx<'_>, plan: PlanId, state: State, reason: &str) -
         analyses.job(task.analyze_task_id).fail(attempt, reason)?;
     }
     roll_back(tx, &task)
+}
+
+/// Drops the outputs that Milvus stored without recording them, which another attempt would double.
+pub(super) fn discard_attempt(tx: &mut Tx<'_>, task: &CompactionTask) -> Result<()> {
+    if live_inputs(tx.get()?, task).len() < task.input_segments.len() {
+        return Err(task_record(task.plan_id).conflict("an input is gone, so it cannot run again"));
+    }
+    roll_back(tx, task)
 }
 
 /// The healthy segments among a task's stored outputs and what was made from them, by id.

@@ -11,6 +11,7 @@ use segmeta_model::{
 use segmeta_segment::{Claim, Segment, SegmentMeta};
 use segmeta_store::{MetaStore, Result, Tx};
 
+use super::rollback::discard_attempt;
 use super::{Assignment, attempt_of, clustering, level_zero, reserved_ids, task_record};
 use crate::garbage::note_leftovers;
 use crate::ids::MAX_IDS_AT_ONCE;
@@ -65,7 +66,7 @@ impl Meta {
             CompactionType::LevelZero => {
                 task.pos = segments
                     .iter()
-                    .max_by_key(|segment| segment.dml_time())
+                    .max_by_key(|segment| level_zero::last_delete(segment))
                     .and_then(|last| last.info().dml_position)
             }
             CompactionType::Clustering => {
@@ -147,7 +148,8 @@ impl Meta {
 
     /// Takes a task back from the worker on `attempt`, because that is lost or its result was
     /// refused. The next attempt gets new ids, and the files of this one become garbage. If the
-    /// task has moved on from that attempt, nothing changes.
+    /// task has moved on from that attempt, nothing changes. A task that has lost an input can
+    /// only be [failed](Self::fail_compaction).
     pub async fn requeue_compaction(&self, plan: PlanId, attempt: Attempt) -> Result<()> {
         let meta = self.snapshot();
         let ids = self.reserve_ids(&meta, &meta.compactions.require(plan)?.input_segments).await?;
@@ -157,6 +159,7 @@ impl Meta {
                 if attempt_of(&task) != attempt || task.state != State::Executing {
                     return Ok(());
                 }
+                discard_attempt(tx, &task)?;
                 note_leftovers(tx, &task, self.config.garbage.grace)?;
                 let mut tasks = tx.edit::<CompactionTaskMeta>()?;
                 tasks.requeue(plan)?;
@@ -190,6 +193,8 @@ fn check_plan(tx: &mut Tx<'_>, task: &CompactionTask) -> Result<()> {
         return invalid("it has no ids for its outputs");
     }
     let meta = MetaSnapshot::within(tx)?;
+    let is_live =
+        |id: &SegmentId| meta.segments.get(*id).is_some_and(|segment| segment.state().is_healthy());
     for &id in &task.input_segments {
         let input = meta.segments.require(id)?;
         if (input.collection(), input.partition(), input.channel())
@@ -214,6 +219,10 @@ fn check_plan(tx: &mut Tx<'_>, task: &CompactionTask) -> Result<()> {
                     .any(|copy| copy.state().is_healthy()) =>
             {
                 "it has a live copy already"
+            }
+            // Undoing the interrupted compaction that made it would take the other inputs' rows along.
+            SegmentState::Flushed if input.parents().iter().any(is_live) => {
+                "a parent is still live"
             }
             SegmentState::Flushed => continue,
             _ => "it is not flushed",

@@ -6,7 +6,8 @@ use segmeta_model::{Binlog, Channel, MsgPosition, PartitionId, SegmentId};
 use segmeta_segment::{FlushReport, FlushStage, LogKind, Logs, SegmentMeta};
 use segmeta_store::{Record, Result};
 
-use crate::lineage::descendants;
+use crate::drops::end_work_on;
+use crate::lineage::{descendants, is_draft};
 use crate::{Meta, segment_record};
 
 /// A batch of deletes that a worker has written as a level-zero segment.
@@ -30,25 +31,30 @@ impl Meta {
     /// Takes in a worker's files for a segment. It is safe under repeats and reordering, as
     /// [`SegmentEditor::report_flush`](segmeta_segment::SegmentEditor::report_flush) describes.
     ///
-    /// Deletes for a segment that a compaction has already copied are refused; send them with
+    /// Deletes for a segment that a compaction has copied, or has not published, are refused; use
     /// [`report_deletes`](Self::report_deletes).
     pub async fn report_flush(&self, report: FlushReport) -> Result<()> {
-        self.segments
-            .commit(|segments| {
-                let segment = segments.require(report.segment)?;
-                let is_copied = descendants(segments, [segment.id()])
-                    .iter()
-                    .any(|copy| copy.state().is_healthy());
-                if is_copied
-                    && report
-                        .logs
-                        .files(LogKind::Delta)
-                        .any(|log| !segment.has_log(LogKind::Delta, log.log_id))
-                {
-                    return Err(segment_record(segment.id())
-                        .conflict("a compaction has copied it, so these deletes would be lost"));
+        self.store()
+            .commit(|tx| {
+                let mut segments = tx.edit::<SegmentMeta>()?;
+                let (id, is_drop) = (report.segment, report.stage == FlushStage::Dropped);
+                let segment = segments.require(id)?;
+                let was_live = segment.state().is_healthy();
+                let is_new = |log: &Binlog| !segment.has_log(LogKind::Delta, log.log_id);
+                let has_twin = || {
+                    let copies = descendants(&segments, [id]);
+                    is_draft(segment) || copies.iter().any(|copy| copy.state().is_healthy())
+                };
+                if report.logs.files(LogKind::Delta).any(is_new) && has_twin() {
+                    return Err(segment_record(id)
+                        .conflict("its rows have another copy, which these deletes would miss"));
                 }
-                segments.report_flush(report)
+                segments.report_flush(report)?;
+                if was_live && is_drop {
+                    end_work_on(tx, &[id], "its segment was dropped")
+                } else {
+                    Ok(())
+                }
             })
             .await
     }
@@ -60,6 +66,7 @@ impl Meta {
     pub async fn report_deletes(&self, report: DeleteReport) -> Result<()> {
         let DeleteReport { segment, channel, partition, logs, start_position, position } = report;
         if logs.is_empty()
+            || !start_position.is_seekable()
             || start_position.timestamp > position.timestamp
             || logs.iter().any(|log| log.timestamp_to > position.timestamp)
         {

@@ -89,6 +89,7 @@ impl Meta {
                 let open = segments.by_channel_and_partition(collection).flat_map(Group::open);
                 let unflushed = open.filter(|segment| {
                     matches!(segment.state(), SegmentState::Growing | SegmentState::Sealed)
+                        && takes_rows(segment)
                 });
                 let mut ids: Vec<SegmentId> = unflushed.map(Segment::id).collect();
                 ids.sort();
@@ -116,10 +117,14 @@ impl Meta {
 
     fn takers_of_rows(&self, channel: &Channel) -> Vec<(Segment, Activity)> {
         let mut open = self.segments.open_segments(channel);
-        open.retain(|(segment, _)| segment.level() != SegmentLevel::L0 && !segment.is_importing());
+        open.retain(|(segment, _)| takes_rows(segment));
         open.sort_by_key(|(segment, _)| segment.id());
         open
     }
+}
+
+fn takes_rows(segment: &Segment) -> bool {
+    segment.level() != SegmentLevel::L0 && !segment.is_importing()
 }
 
 fn has_all_rows(segment: &Segment, activity: &Activity, time: Timestamp) -> bool {

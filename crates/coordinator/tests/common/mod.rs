@@ -1,5 +1,6 @@
 //! A coordinator with everything around it, for tests. Whatever returns no `Result` must succeed.
 #![allow(dead_code)]
+#![allow(unreachable_pub)]
 
 use std::ops::Range;
 use std::sync::Arc;

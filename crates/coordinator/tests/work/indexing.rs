@@ -1,0 +1,88 @@
+//! Index work and progress.
+
+use futures::future::join_all;
+use segmeta_index::IndexMeta;
+
+use crate::prelude::*;
+
+on_each_backend!(
+    c4_concurrent_callers_create_one_index,
+    builds_are_scheduled_once_and_counted,
+    progress_matches_what_milvus_reported
+);
+
+async fn c4_concurrent_callers_create_one_index(site: Site) {
+    let (world, shard) = open_shard(&site).await;
+    let ids = join_all((0..16).map(|_| world.create_index(&shard))).await;
+    assert_eq!(ids, [world.without_writes(world.create_index(&shard)).await; 16]);
+    let on = |field_id| IndexInfo { field_id, ..shard.index_request() };
+    refused!(world.create_index(on(KEY)), Conflict);
+    refused!(world.create_index(on(FieldId(999))), NotFound);
+    refused!(world.create_index(IndexInfo::default()), NotFound);
+    refused!(world.schedule_builds(CollectionId(1)), NotFound);
+
+    world.flush(&shard, 1).await;
+    let id = world.build_indexes(&shard).await[0];
+    let build = world.meta.snapshot().indexes.build(id).unwrap().clone();
+    let reused = SegmentIndex { segment_id: world.flush(&shard, 1).await, ..build };
+    assert_fails!(
+        world.meta.store().commit(|tx| tx.edit::<IndexMeta>()?.add_build(reused)).await,
+        Conflict
+    );
+}
+
+async fn builds_are_scheduled_once_and_counted(site: Site) {
+    let (world, shard) = open_shard(&site).await;
+    let index = world.create_index(&shard).await;
+    world.flush(&shard, 10).await;
+    world.flush(&shard, 10).await;
+    world.grow(&shard).await;
+    world.delete(&shard, 1).await;
+    let racers = join_all((0..4).map(|_| world.meta.schedule_builds(shard.collection))).await;
+    let builds: Vec<_> = racers.into_iter().flat_map(Result::unwrap).collect();
+    assert_eq!(builds.len(), 2);
+    let progress = || {
+        let progress = world.meta.snapshot().index_progress(index).unwrap();
+        (progress.state, progress.total_rows, progress.indexed_rows, progress.pending_rows)
+    };
+    world.finish_build(builds[0]).await;
+    assert_eq!(progress(), (IndexState::InProgress, 20, 10, 10));
+    world
+        .meta
+        .store()
+        .commit(|tx| tx.edit::<IndexMeta>()?.job(builds[1]).fail(Attempt(0), "no memory"))
+        .await
+        .unwrap();
+    assert_eq!(progress(), (IndexState::Failed, 20, 10, 0));
+
+    let report = world.final_report(&shard, world.grow(&shard).await, 5).await;
+    world
+        .meta
+        .report_flush(FlushReport { stage: FlushStage::FinalUnsorted, ..report.clone() })
+        .await
+        .unwrap();
+    assert_eq!(world.without_writes(world.build_indexes(&shard)).await, []);
+    world.rewrite(Kind::Sort, &[report.segment], &[5]).await;
+    assert_eq!(world.build_indexes(&shard).await.len(), 1);
+}
+
+async fn progress_matches_what_milvus_reported(site: Site) {
+    let meta = open_fixture(&site, Fixture::MILVUS_2_3).await.meta.snapshot();
+    let expected = Fixture::MILVUS_2_3.json("expected.json");
+    let mut compared = 0;
+    for collection in expected["collections"].as_array().unwrap() {
+        assert_eq!(
+            meta.missing_builds(CollectionId(collection["id"].as_i64().unwrap())).count(),
+            0
+        );
+        for index in collection["indexes"].as_array().unwrap() {
+            let ours = meta.index_progress(IndexId(index["indexID"].as_i64().unwrap())).unwrap();
+            let theirs = ["total_rows", "indexed_rows", "pending_index_rows"]
+                .map(|name| index[name].as_i64().unwrap());
+            assert_eq!([ours.total_rows, ours.indexed_rows, ours.pending_rows], theirs);
+            assert_eq!(index["state"], ours.state.to_string());
+            compared += 1;
+        }
+    }
+    assert!(compared > 2);
+}
