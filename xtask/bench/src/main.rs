@@ -6,6 +6,7 @@
 mod backend;
 mod baseline;
 mod cases;
+mod coordinator;
 mod data;
 mod heap;
 mod pair;
@@ -33,6 +34,16 @@ const CASES: &[(&str, Source, Run, Option<f64>)] = &[
     ("quota", Generated, reads::quota, Some(100.0)),
     ("set_allocations", Generated, reads::set_allocations, Some(2.0)),
     ("memory", Generated, memory::after_churn, Some(4.0)),
+    ("plan_garbage", Generated, coordinator::row::<{ coordinator::PLAN_GARBAGE }>, Some(1.0)),
+    ("check", Generated, coordinator::row::<{ coordinator::CHECK }>, Some(1.0)),
+    (
+        "plan_garbage_memory",
+        Generated,
+        coordinator::row::<{ coordinator::PLAN_GARBAGE_MEMORY }>,
+        Some(1.0),
+    ),
+    ("check_memory", Generated, coordinator::row::<{ coordinator::CHECK_MEMORY }>, Some(1.0)),
+    ("recovery_view", Generated, coordinator::row::<{ coordinator::RECOVERY_VIEW }>, Some(0.5)),
     ("load_rocksdb", RocksDb, load::against_read_and_decode, Some(0.6)),
     ("writes_1_rocksdb", RocksDb, writes::state_changes::<1>, Some(0.9)),
     ("writes_64_rocksdb", RocksDb, writes::state_changes::<64>, Some(15.0)),
