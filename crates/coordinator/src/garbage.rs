@@ -10,6 +10,7 @@ mod judge;
 mod plan;
 mod references;
 mod remove;
+mod reservations;
 mod sweep;
 mod trash;
 
@@ -21,6 +22,10 @@ pub use sweep::SweepPlan;
 pub use trash::{GarbageMeta, Note, Trash};
 
 use crate::Meta;
+
+/// More than the longest chain of records that wait for each other. The bound makes a collection end
+/// even if garbage keeps coming, or a rollback cannot settle its task.
+const MAX_ROUNDS: usize = 8;
 
 /// What one collection did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -95,16 +100,17 @@ impl Meta {
     ) -> Result<Collected, GarbageError> {
         let mut collected = Collected { records: 0, files: self.empty_trash(objects).await? };
         // Removing segments frees their partitions, and removing those frees their collection.
-        loop {
-            let before = collected.records;
+        for _ in 0..MAX_ROUNDS {
+            let (before, mut superseded) = (collected.records, judge::Superseded::default());
             for batch in self.plan_garbage().due.chunks(self.config.garbage.batch.max(1)) {
-                let (records, notes) = self.remove_batch(batch).await?;
+                let (records, notes) = self.remove_batch(batch, &mut superseded).await?;
                 collected.records += records;
                 collected.files += self.delete_noted(objects, notes).await?;
             }
             if collected.records == before {
-                return Ok(collected);
+                break;
             }
         }
+        Ok(collected)
     }
 }

@@ -27,5 +27,16 @@ pub(crate) fn is_draft(segment: &Segment) -> bool {
 /// Whether `segment` is a draft that led nowhere, and so never took the place of its parents.
 pub(crate) fn is_abandoned(segments: &SegmentMeta, segment: &Segment) -> bool {
     let is_dead_draft = |segment: &Segment| is_draft(segment) && !segment.state().is_healthy();
-    is_dead_draft(segment) && descendants(segments, [segment.id()]).into_iter().all(is_dead_draft)
+    if !is_dead_draft(segment) {
+        return false;
+    }
+    // Stops at the first published segment, below which the lineage may be of any depth.
+    let (mut seen, mut todo) = (HashSet::default(), vec![segment]);
+    while let Some(draft) = todo.pop() {
+        if !is_dead_draft(draft) {
+            return false;
+        }
+        todo.extend(segments.children(draft.id()).filter(|child| seen.insert(child.id())));
+    }
+    true
 }

@@ -8,6 +8,9 @@ pub(crate) const INDEX_FILES: &str = "index_files";
 pub(crate) const INDEX_FILES_BY_COLLECTION: &str = "index_v1";
 pub(crate) const ANALYZE_FILES: &str = "analyze_stats";
 pub(crate) const PARTITION_STATS_FILES: &str = "part_stats";
+pub(crate) const TEXT_INDEX_FILES: &str = "text_log";
+pub(crate) const JSON_INDEX_FILES: &str = "json_stats";
+pub(crate) const OLD_JSON_INDEX_FILES: &str = "json_key_index_log";
 
 /// The folder of all attempts at a build.
 pub(crate) fn build_folder(build: &SegmentIndex) -> String {
@@ -46,12 +49,12 @@ pub(crate) fn partition_stats_file(group: &StatsGroup, version: PlanId) -> Strin
 pub(crate) fn field_index_folders(segment: &Segment) -> Vec<String> {
     let (info, key) = (segment.info(), segment.key());
     let text = info.text_stats_logs.iter().map(|(field, index)| {
-        format!("text_log/{}/{}/{key}/{field}", index.build_id, index.version)
+        format!("{TEXT_INDEX_FILES}/{}/{}/{key}/{field}", index.build_id, index.version)
     });
     let json = info.json_key_stats.iter().flat_map(|(field, index)| {
         let roots = [
-            format!("json_stats/{}", index.json_key_stats_data_format),
-            "json_key_index_log".into(),
+            format!("{JSON_INDEX_FILES}/{}", index.json_key_stats_data_format),
+            OLD_JSON_INDEX_FILES.into(),
         ];
         roots.map(|root| format!("{root}/{}/{}/{key}/{field}", index.build_id, index.version))
     });

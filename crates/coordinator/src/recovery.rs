@@ -74,7 +74,7 @@ impl MetaSnapshot {
             .filter(move |segment| segment.dml_time().is_none_or(|time| Some(time) > resume_at))
     }
 
-    /// Where readers and writers of a channel resume: its checkpoint, or else the earliest position
+    /// Where readers and writers of a channel resume: its checkpoint, or else the earliest start
     /// of its segments, or else the start of its collection. A dropped channel has none.
     pub fn resume_position(&self, channel: &Channel) -> Option<MsgPosition> {
         if self.channels.is_dropped(channel) {
@@ -85,8 +85,9 @@ impl MetaSnapshot {
             let segments =
                 self.segments.by_channel(channel).filter(|segment| !segment.is_importing());
             let info =
-                segments.min_by_key(|segment| segment.dml_time().or(segment.start_time()))?.info();
-            info.dml_position.or(info.start_position).filter(MsgPosition::is_seekable)
+                segments.min_by_key(|segment| segment.start_time().or(segment.dml_time()))?.info();
+            // Milvus resumes where the files end, which may be past deletes that are not stored yet.
+            info.start_position.or(info.dml_position).filter(MsgPosition::is_seekable)
         };
         self.channels
             .checkpoint(channel)
@@ -158,6 +159,8 @@ struct Selection<'a> {
     served: HashMap<SegmentId, &'a Segment>,
     /// What has given way to its ancestors.
     replaced: HashSet<SegmentId>,
+    /// The parents that cannot stand in. Siblings share their fate, so one refusal does for all.
+    refused: HashSet<&'a [SegmentId]>,
 }
 
 impl<'a> Selection<'a> {
@@ -166,6 +169,7 @@ impl<'a> Selection<'a> {
             meta,
             served: live.map(|segment| (segment.id(), segment)).collect(),
             replaced: HashSet::default(),
+            refused: HashSet::default(),
         }
     }
 
@@ -173,17 +177,12 @@ impl<'a> Selection<'a> {
         let mut todo: Vec<&Segment> = self.served.values().copied().collect();
         todo.sort_by_key(|segment| segment.id());
         self.resolve_overlaps(&todo);
-        // Siblings share their fate, so one refusal stands for all of them.
-        let mut refused: HashSet<&[SegmentId]> = HashSet::default();
         while let Some(segment) = todo.pop() {
-            let may_give_way = !segment.parents().is_empty()
+            if !segment.parents().is_empty()
                 && self.served.contains_key(&segment.id())
-                && !refused.contains(segment.parents());
-            if may_give_way && !self.meta.is_ready(segment) {
-                match self.fall_back(segment) {
-                    Some(restored) => todo.extend(restored),
-                    None => drop(refused.insert(segment.parents())),
-                }
+                && !self.meta.is_ready(segment)
+            {
+                todo.extend(self.fall_back(segment).into_iter().flatten());
             }
         }
         self.served.into_values().collect()
@@ -207,9 +206,20 @@ impl<'a> Selection<'a> {
         }
     }
 
+    fn fall_back(&mut self, seed: &'a Segment) -> Option<Vec<&'a Segment>> {
+        if self.refused.contains(seed.parents()) {
+            return None;
+        }
+        let restored = self.restore_parents(seed);
+        if restored.is_none() {
+            self.refused.insert(seed.parents());
+        }
+        restored
+    }
+
     /// Replaces `seed`, and all that shares rows with its parents, by their parents, which it
     /// returns. Changes nothing unless they hold exactly the same rows and deletes.
-    fn fall_back(&mut self, seed: &'a Segment) -> Option<Vec<&'a Segment>> {
+    fn restore_parents(&mut self, seed: &'a Segment) -> Option<Vec<&'a Segment>> {
         let segments = &self.meta.segments;
         let (mut leaving, mut parents) = (HashSet::default(), BTreeMap::new());
         let mut todo = vec![seed];
@@ -254,5 +264,7 @@ impl<'a> Selection<'a> {
 }
 
 fn has_deletes(segment: &Segment) -> bool {
-    segment.deletes() > 0 || !segment.files(LogKind::Delta).is_empty()
+    // A manifest without totals may list any.
+    let is_unknown = segment.has_manifest() && segment.info().stats.is_none();
+    is_unknown || segment.deletes() > 0 || !segment.files(LogKind::Delta).is_empty()
 }

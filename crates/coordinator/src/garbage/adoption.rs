@@ -2,6 +2,7 @@
 
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
+use segmeta_store::Order;
 
 use super::trash::ADOPTION;
 use super::{GarbageError, GarbageMeta};
@@ -28,7 +29,18 @@ impl Meta {
         Ok(())
     }
 
-    /// Refuses unless this store owns its root, loaded all of it, and has adopted `objects`.
+    /// Refuses if another owner has taken over, which only a write can tell.
+    pub(super) async fn confirm_ownership(&self) -> segmeta_store::Result<()> {
+        self.store()
+            .commit(|tx| {
+                let mut garbage = tx.edit::<GarbageMeta>()?;
+                let token = garbage.adoption.as_deref().map(<[u8]>::to_vec);
+                garbage.write(Order::Dependency, ADOPTION.into(), token)
+            })
+            .await
+    }
+
+    /// Refuses unless this store is an owner of its root, loaded all of it, and has adopted `objects`.
     pub(super) async fn require_right_to_delete(
         &self,
         objects: &dyn ObjectStore,

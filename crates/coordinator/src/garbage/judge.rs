@@ -1,5 +1,6 @@
 //! The rules for what may go. Planning and the commit's second look both use them.
 
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
@@ -11,10 +12,10 @@ use segmeta_partition_stats::StatsGroup;
 use segmeta_segment::Segment;
 
 use super::plan::{is_collection_dropped, is_partition_dropped};
-use super::references::is_reserved;
+use super::reservations::Reservations;
 use super::{Garbage, GarbagePlan, Keep};
 use crate::compaction::owes_rollback;
-use crate::lineage::is_abandoned;
+use crate::lineage::{is_abandoned, is_draft};
 use crate::{GarbagePolicy, MetaSnapshot};
 
 /// Milvus keeps this many versions of partition stats.
@@ -29,15 +30,39 @@ pub(super) struct Judge<'a> {
     /// The segments that go in this plan.
     doomed: HashSet<SegmentId>,
     indexed: HashMap<SegmentId, bool>,
+    superseded: &'a mut Superseded,
+    reservations: Reservations<'a>,
+    /// The analyze tasks that a compaction or partition stats refer to.
+    needed_analyses: OnceCell<HashSet<TaskId>>,
+    /// What has stats or orphan logs. [`PartitionId::ALL`] stands for the whole collection.
+    occupied: OnceCell<HashSet<(CollectionId, PartitionId)>>,
 }
+
+/// The dropped segments that count as indexed through their children. The batches of one call share
+/// it, or each would walk a deep lineage to its end. If an index is created meanwhile, outputs are
+/// served without it, just as if it had come after the call.
+pub(super) type Superseded = HashSet<SegmentId>;
 
 fn keep_if(condition: bool, reason: Keep) -> Result<(), Keep> {
     if condition { Err(reason) } else { Ok(()) }
 }
 
 impl<'a> Judge<'a> {
-    pub(super) fn new(meta: &'a MetaSnapshot, policy: &'a GarbagePolicy) -> Self {
-        Self { meta, policy, doomed: HashSet::default(), indexed: HashMap::default() }
+    pub(super) fn new(
+        meta: &'a MetaSnapshot,
+        policy: &'a GarbagePolicy,
+        superseded: &'a mut Superseded,
+    ) -> Self {
+        Self {
+            meta,
+            policy,
+            doomed: HashSet::default(),
+            indexed: HashMap::default(),
+            superseded,
+            reservations: Reservations::new(meta),
+            needed_analyses: OnceCell::new(),
+            occupied: OnceCell::new(),
+        }
     }
 
     /// Sorts candidates into due and kept, and leaves out those that are no garbage.
@@ -79,23 +104,28 @@ impl<'a> Judge<'a> {
                 Err(reason) => plan.kept.push((Garbage::Segment(segment.id()), reason)),
             }
         }
-        let mut waiting = HashSet::default();
+        // Each with the parents that it has yet to check.
+        let mut waiting = HashMap::default();
         for &segment in &passed {
-            let mut todo = vec![segment];
-            while let Some(segment) = todo.pop() {
-                if !segment.parents().iter().all(|parent| self.is_gone(*parent))
-                    && !is_abandoned(segments, segment)
-                {
-                    waiting.insert(segment.id());
+            let mut todo = vec![(segment, segment.parents())];
+            while let Some((segment, parents)) = todo.pop() {
+                // What led nowhere waits only for other drafts, which their task may still examine.
+                let is_dead_end = is_abandoned(segments, segment);
+                let blocks = |id: &SegmentId| {
+                    !self.is_gone(*id) && (!is_dead_end || segments.get(*id).is_some_and(is_draft))
+                };
+                if let Some(first) = parents.iter().position(blocks) {
+                    waiting.insert(segment.id(), &parents[first..]);
                 } else if self.doomed.insert(segment.id()) {
                     plan.due.push(Garbage::Segment(segment.id()));
+                    let children = segments.children(segment.id());
                     todo.extend(
-                        segments.children(segment.id()).filter(|child| waiting.remove(&child.id())),
+                        children.filter_map(|child| Some((child, waiting.remove(&child.id())?))),
                     );
                 }
             }
         }
-        let held_back = passed.iter().filter(|segment| waiting.contains(&segment.id()));
+        let held_back = passed.iter().filter(|segment| waiting.contains_key(&segment.id()));
         plan.kept
             .extend(held_back.map(|segment| (Garbage::Segment(segment.id()), Keep::ParentRemains)));
     }
@@ -135,30 +165,38 @@ impl<'a> Judge<'a> {
         let mut stack = vec![(root, false)];
         while let Some((segment, has_children_judged)) = stack.pop() {
             if has_children_judged {
-                let all = segments
-                    .children(segment.id())
-                    .all(|child| self.indexed.get(&child.id()) == Some(&true));
-                self.indexed.insert(segment.id(), all);
-            } else if !self.indexed.contains_key(&segment.id()) {
+                if segments.children(segment.id()).all(|child| self.is_known_indexed(child)) {
+                    self.superseded.insert(segment.id());
+                }
+            } else if !self.indexed.contains_key(&segment.id())
+                && !self.superseded.contains(&segment.id())
+            {
                 // Entered at once, so that a cycle ends here.
-                let is_ready =
-                    *self.indexed.entry(segment.id()).or_insert(self.meta.is_ready(segment));
+                let is_ready = self.meta.is_ready(segment);
+                self.indexed.insert(segment.id(), is_ready);
                 if !is_ready && !segment.state().is_healthy() {
                     stack.push((segment, true));
                     stack.extend(segments.children(segment.id()).map(|child| (child, false)));
                 }
             }
         }
-        self.indexed.get(&root.id()) == Some(&true)
+        self.is_known_indexed(root)
     }
 
-    fn verdict(&self, garbage: &Garbage) -> Verdict {
+    fn is_known_indexed(&self, segment: &Segment) -> bool {
+        self.indexed.get(&segment.id()) == Some(&true) || self.superseded.contains(&segment.id())
+    }
+
+    fn verdict(&mut self, garbage: &Garbage) -> Verdict {
         let meta = self.meta;
         match garbage {
             Garbage::Segment(_) => None,
             Garbage::OrphanLogs(key) => Some(
                 keep_if(meta.segments.get(key.segment).is_some(), Keep::UnknownFiles)
-                    .and(keep_if(is_reserved(meta, key.collection, key.segment.0), Keep::InUse))
+                    .and(keep_if(
+                        self.reservations.contains(key.collection, key.segment.0),
+                        Keep::InUse,
+                    ))
                     .and(keep_if(meta.garbage.is_pinned(key.collection), Keep::Pinned)),
             ),
             Garbage::Build(id) => self.build(*id),
@@ -221,21 +259,16 @@ impl<'a> Judge<'a> {
 
     fn analyze_task(&self, id: TaskId) -> Verdict {
         let task = self.meta.analyze_tasks.get(id)?;
-        let is_needed = self
-            .meta
-            .compactions
-            .by_collection(task.collection_id)
-            .any(|compaction| compaction.analyze_task_id == id)
-            || self
-                .meta
-                .partition_stats
-                .by_collection(task.collection_id)
-                .any(|stats| stats.analyze_task_id == id);
+        let needed = self.needed_analyses.get_or_init(|| {
+            let of_stats = self.meta.partition_stats.iter().map(|stats| stats.analyze_task_id);
+            self.meta.compactions.iter().map(|task| task.analyze_task_id).chain(of_stats).collect()
+        });
         let is_over =
             task.state.has_ended() || self.is_dropped(task.collection_id, task.partition_id);
         // It stores no time, but its id was cut from the clock.
         let created = UnixNanos(Timestamp(id.0.max(0) as u64).millis().saturating_mul(1_000_000));
-        (is_over && !is_needed).then(|| self.require_age(created, self.policy.task_retention))
+        (is_over && !needed.contains(&id))
+            .then(|| self.require_age(created, self.policy.task_retention))
     }
 
     fn partition_stats(&self, group: &StatsGroup, version: PlanId) -> Verdict {
@@ -281,11 +314,19 @@ impl<'a> Judge<'a> {
 
     /// The owner's record goes last, since garbage of an unknown collection is kept.
     fn require_empty(&self, collection: CollectionId, partition: PartitionId) -> Result<(), Keep> {
-        let mut stats = self.meta.partition_stats.by_collection(collection);
-        let has_stats =
-            stats.any(|stats| [PartitionId::ALL, stats.partition_id].contains(&partition));
+        let occupied = self.occupied.get_or_init(|| {
+            let stats = self
+                .meta
+                .partition_stats
+                .iter()
+                .map(|stats| (stats.collection_id, stats.partition_id));
+            let logs =
+                self.meta.segments.orphan_logs().map(|(key, _)| (key.collection, key.partition));
+            stats.chain(logs).flat_map(|owner| [owner, (owner.0, PartitionId::ALL)]).collect()
+        });
         keep_if(
-            has_stats || !self.meta.segments.is_collected(collection, partition),
+            occupied.contains(&(collection, partition))
+                || !self.meta.segments.is_collected(collection, partition),
             Keep::NotEmpty,
         )
     }

@@ -9,7 +9,7 @@ use segmeta_model::{
 use segmeta_partition_stats::StatsGroup;
 use segmeta_segment::{Segment, SegmentKey};
 
-use super::judge::Judge;
+use super::judge::{Judge, Superseded};
 use crate::{GarbagePolicy, Meta, MetaSnapshot};
 
 /// A record that is no longer in use.
@@ -139,7 +139,8 @@ impl MetaSnapshot {
             .chain(self.channels.names().cloned().map(Garbage::Channel))
             .chain(partitions)
             .chain(self.collections.iter().map(|collection| Garbage::Collection(collection.id())));
-        Judge::new(self, policy).plan(self.segments.dropped().iter().map(Segment::id), others)
+        Judge::new(self, policy, &mut Superseded::default())
+            .plan(self.segments.dropped().iter().map(Segment::id), others)
     }
 }
 

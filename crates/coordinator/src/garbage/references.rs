@@ -1,12 +1,12 @@
 //! Whether the metadata has any use for a file. Every file is asked about before it is deleted.
 
 use foldhash::HashSet;
-use segmeta_model::{BuildId, CollectionId, JobState, PartitionId, PlanId, SegmentId, TaskId};
+use segmeta_model::{BuildId, CollectionId, JobState, PartitionId, PlanId, SegmentIndex, TaskId};
 use segmeta_partition_stats::StatsGroup;
 use segmeta_segment::{LogKind, SegmentKey};
 
 use super::Keep;
-use crate::compaction::reserved_ids;
+use super::reservations::Reservations;
 use crate::{MetaSnapshot, paths};
 
 /// What the metadata says of a file.
@@ -21,24 +21,14 @@ pub(super) enum Standing {
 
 pub(super) struct References<'a> {
     meta: &'a MetaSnapshot,
+    reservations: Reservations<'a>,
     /// The files of the segment that was asked about last. Listings come grouped by segment.
     listed: Option<(SegmentKey, HashSet<String>)>,
 }
 
-/// Whether an unfinished task of `collection` may use `id` for a segment or a log.
-pub(super) fn is_reserved(meta: &MetaSnapshot, collection: CollectionId, id: i64) -> bool {
-    let mut compactions =
-        meta.compactions.unfinished().filter(|task| task.collection_id == collection);
-    let mut stats_tasks =
-        meta.stats_tasks.by_collection(collection).filter(|task| !task.state.has_ended());
-    // A task without reserved ids takes any that it likes.
-    compactions.any(|task| reserved_ids(task).is_empty() || reserved_ids(task).contains(&id))
-        || stats_tasks.any(|task| task.target_segment_id.0 == id)
-}
-
 impl<'a> References<'a> {
     pub(super) fn new(meta: &'a MetaSnapshot) -> Self {
-        Self { meta, listed: None }
+        Self { meta, reservations: Reservations::new(meta), listed: None }
     }
 
     /// `path` is relative to the storage root.
@@ -85,8 +75,8 @@ impl<'a> References<'a> {
                     in_use_if(is_coming || meta.partition_stats.get(&group, version).is_some()),
                 )
             }
-            "text_log" | "json_key_index_log" => self.field_index_file(id(5)?.into()),
-            "json_stats" => self.field_index_file(id(6)?.into()),
+            paths::TEXT_INDEX_FILES | paths::OLD_JSON_INDEX_FILES => self.field_index_file(key(3)?),
+            paths::JSON_INDEX_FILES => self.field_index_file(key(4)?),
             folder => {
                 let kind = LogKind::ALL.into_iter().find(|kind| kind.folder() == folder)?;
                 let (key, last) = (key(1)?, if kind == LogKind::Delta { 4 } else { 5 });
@@ -107,10 +97,7 @@ impl<'a> References<'a> {
         let is_open = segment.is_some_and(|segment| {
             segment.state().is_healthy() && !segment.state().is_flush_state()
         });
-        if is_open
-            || is_reserved(meta, key.collection, key.segment.0)
-            || is_reserved(meta, key.collection, log)
-        {
+        if is_open {
             return Standing::InUse;
         }
         self.listed.take_if(|(listed, _)| *listed != key);
@@ -126,19 +113,34 @@ impl<'a> References<'a> {
                     .collect(),
             )
         });
-        in_use_if(files.contains(path))
+        if files.contains(path) {
+            return Standing::InUse;
+        }
+        self.unless_reserved(key.collection, &[key.segment.0, log])
+    }
+
+    fn unless_reserved(&mut self, collection: CollectionId, ids: &[i64]) -> Standing {
+        if ids.iter().any(|id| self.reservations.contains(collection, *id)) {
+            return Standing::Doubtful(Keep::InUse);
+        }
+        Standing::Unused
     }
 
     fn build_file(&self, id: BuildId, path: &str) -> Standing {
-        let is_needed = |build| {
-            !self.meta.indexes.files_are_settled(id)
+        let is_needed = |build: &SegmentIndex| {
+            build.index_store_path_version.name().is_none()
+                || !self.meta.indexes.files_are_settled(id)
                 || paths::build_files(build).any(|listed| listed == path)
         };
         in_use_if(self.meta.indexes.build(id).is_some_and(is_needed))
     }
 
-    fn field_index_file(&self, segment: SegmentId) -> Standing {
-        in_use_if(self.meta.segments.get(segment).is_some())
+    fn field_index_file(&mut self, key: SegmentKey) -> Standing {
+        if self.meta.segments.get(key.segment).is_some() {
+            return Standing::InUse;
+        }
+        let standing = self.unless_reserved(key.collection, &[key.segment.0]);
+        self.within(key.collection, standing)
     }
 
     /// Adds the doubts that concern a whole collection.

@@ -13,7 +13,7 @@ use segmeta_segment::{Logs, SegmentKey, SegmentMeta};
 use segmeta_stats_task::StatsTaskMeta;
 use segmeta_store::{Order, Result, Tx};
 
-use super::judge::Judge;
+use super::judge::{Judge, Superseded};
 use super::trash::TRASH;
 use super::{Garbage, GarbageMeta, Note, Trash};
 use crate::compaction::{reserved_ids, roll_back};
@@ -26,15 +26,19 @@ impl Meta {
     /// Removes those of `garbage` that are still due, in commits of a bounded size, and notes their
     /// files for [`empty_trash`](Self::empty_trash). Returns how many it removed.
     pub async fn remove_garbage(&self, garbage: &[Garbage]) -> Result<usize> {
-        let mut removed = 0;
+        let (mut removed, mut superseded) = (0, Superseded::default());
         for batch in garbage.chunks(self.config.garbage.batch.max(1)) {
-            removed += self.remove_batch(batch).await?.0;
+            removed += self.remove_batch(batch, &mut superseded).await?.0;
         }
         Ok(removed)
     }
 
     /// Returns how many records went, and the names of the new notes.
-    pub(super) async fn remove_batch(&self, batch: &[Garbage]) -> Result<(usize, Vec<String>)> {
+    pub(super) async fn remove_batch(
+        &self,
+        batch: &[Garbage],
+        superseded: &mut Superseded,
+    ) -> Result<(usize, Vec<String>)> {
         self.store()
             .commit(|tx| {
                 let meta = MetaSnapshot::within(tx)?;
@@ -42,7 +46,7 @@ impl Meta {
                     Garbage::Segment(id) => Some(*id),
                     _ => None,
                 });
-                let due = Judge::new(&meta, &self.config.garbage)
+                let due = Judge::new(&meta, &self.config.garbage, superseded)
                     .plan(segments, batch.iter().cloned())
                     .due;
                 let mut removal = Removal {

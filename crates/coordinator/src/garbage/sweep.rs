@@ -40,6 +40,9 @@ impl Meta {
             paths::INDEX_FILES_BY_COLLECTION,
             paths::ANALYZE_FILES,
             paths::PARTITION_STATS_FILES,
+            paths::TEXT_INDEX_FILES,
+            paths::JSON_INDEX_FILES,
+            paths::OLD_JSON_INDEX_FILES,
         ];
         let (mut plan, mut references) = (SweepPlan::default(), References::new(&meta));
         for folder in LogKind::ALL.map(LogKind::folder).into_iter().chain(others) {
@@ -61,7 +64,7 @@ impl Meta {
                         *plan.kept.entry(Keep::TooRecent).or_default() += 1
                     }
                     Standing::Unused => {
-                        plan.bytes += file.size;
+                        plan.bytes = plan.bytes.saturating_add(file.size);
                         plan.files.push(file.location.into());
                     }
                 }
