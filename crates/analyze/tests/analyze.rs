@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use segmeta_analyze::AnalyzeMeta;
 use segmeta_model::{AnalyzeTask, Attempt, CollectionId, JobState, NodeId, TaskId, keys};
 use segmeta_store::Store;
-use segmeta_testkit::{Fixture, Rig, Site, assert_fails, on_each_backend};
+use segmeta_testkit::{Fixture, Meter, Rig, Site, assert_fails, on_each_backend};
 
 on_each_backend!(
     a3_a4_a5_b4_c2_e4_every_update_survives_faults_and_repeats,
@@ -13,6 +13,7 @@ on_each_backend!(
     b5_similar_ids_are_kept_apart,
     milvus_records_load_and_keep_unknown_fields,
     random_histories_match_a_model,
+    tasks_are_counted_by_collection_and_state,
 );
 
 const ID: TaskId = TaskId(1);
@@ -155,4 +156,22 @@ async fn random_histories_match_a_model(site: Site) {
         }
         rig = rig.reopen().await;
     }
+}
+
+async fn tasks_are_counted_by_collection_and_state(site: Site) {
+    let (rig, meter) = (Rig::<AnalyzeMeta>::open(&site).await, Meter::default());
+    let read = || {
+        let gauges = meter.gauges(rig.meta.store());
+        [(1, "Init"), (2, "Init"), (2, "Finished")].map(|(collection, state)| {
+            let labels = format!("task_type=JobTypeAnalyzeJob task_state=JobState{state}");
+            gauges
+                .get(&format!("milvus_datacoord_task_count collection_id={collection} {labels}"))
+                .copied()
+        })
+    };
+    rig.commit(|tx| (1..=3).try_for_each(|id| tx.add(task(id)))).await;
+    assert_eq!(read(), [Some(1.0), Some(2.0), None]);
+    rig.commit(|tx| tx.job(ID).finish(Attempt(0), "centroids".into())).await;
+    rig.commit(|tx| tx.remove(TaskId(2))).await;
+    assert_eq!(read(), [0.0, 1.0, 1.0].map(Some));
 }

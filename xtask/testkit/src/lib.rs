@@ -2,11 +2,13 @@
 
 mod etcd;
 mod fixture;
+mod metrics;
 mod rig;
 mod site;
 
 pub use etcd::{Etcd, free_address};
 pub use fixture::Fixture;
+pub use metrics::Meter;
 pub use rig::{Rig, START};
 pub use site::Site;
 

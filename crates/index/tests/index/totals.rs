@@ -1,13 +1,8 @@
 //! Totals and gauges.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
-
-use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 use segmeta_model::IndexState;
 use segmeta_store::MetaStore;
-use segmeta_testkit::{Site, on_each_backend};
+use segmeta_testkit::{Meter, Site, on_each_backend};
 
 use super::*;
 
@@ -52,7 +47,7 @@ async fn huge_sizes_saturate_and_come_back(site: Site) {
 }
 
 async fn gauges_follow_the_builds_down_to_zero(site: Site) {
-    let (rig, board) = (Rig::open(&site).await, Board::default());
+    let (rig, meter) = (Rig::open(&site).await, Meter::default());
     let series = [
         "stored_index_files_size db_name= collection_name= collection_id=1",
         "index_task_count collection_id=1 index_task_status=finished",
@@ -60,42 +55,12 @@ async fn gauges_follow_the_builds_down_to_zero(site: Site) {
         "task_count collection_id=1 task_type=JobTypeIndexJob task_state=JobStateInit",
     ];
     let read = || {
-        metrics::with_local_recorder(&board, || rig.meta.store().report_gauges());
-        let gauges = board.0.lock().unwrap();
-        series.map(|name| {
-            f64::from_bits(gauges[&format!("milvus_datacoord_{name}")].load(Ordering::Relaxed))
-        })
+        let gauges = meter.gauges(rig.meta.store());
+        series.map(|name| gauges[&format!("milvus_datacoord_{name}")])
     };
     rig.commit(|tx| populate(tx, 1).and(finish(tx, 1, 64))).await;
     rig.commit(|tx| (2..=3).try_for_each(|id| tx.add_build(build(id, id, 1)))).await;
     assert_eq!(read(), [64.0, 1.0, 2.0, 2.0]);
     rig.commit(|tx| (1..=3).try_for_each(|id| tx.remove_build(BuildId(id)))).await;
     assert_eq!(read(), [0.0; 4]);
-}
-
-/// Keeps each gauge under its name and labels.
-#[derive(Default)]
-struct Board(Mutex<BTreeMap<String, Arc<AtomicU64>>>);
-
-impl Recorder for Board {
-    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-
-    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-
-    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-
-    fn register_counter(&self, _: &Key, _: &Metadata<'_>) -> Counter {
-        Counter::noop()
-    }
-
-    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
-        let series = key.labels().fold(key.name().to_owned(), |series, label| {
-            format!("{series} {}={}", label.key(), label.value())
-        });
-        Gauge::from_arc(self.0.lock().unwrap().entry(series).or_default().clone())
-    }
-
-    fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
-        Histogram::noop()
-    }
 }

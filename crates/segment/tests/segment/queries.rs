@@ -1,12 +1,10 @@
 //! Filters, lineage, totals, gauges and the feed.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
-use parking_lot::Mutex;
 use segmeta_store::Change;
+use segmeta_testkit::Meter;
 
 use crate::support::*;
 
@@ -91,30 +89,6 @@ async fn lineage_is_many_to_many(site: Site) {
     assert_eq!(children(&rig.reopen().await), [vec![4], vec![4], vec![]]);
 }
 
-/// Each gauge under its name and label values, joined by commas.
-#[derive(Default)]
-struct Meter(Mutex<HashMap<String, Arc<AtomicU64>>>);
-
-impl Recorder for Meter {
-    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-
-    fn register_counter(&self, _: &Key, _: &Metadata<'_>) -> Counter {
-        Counter::noop()
-    }
-
-    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
-        let name =
-            key.labels().fold(key.name().to_owned(), |name, label| name + "," + label.value());
-        Gauge::from_arc(self.0.lock().entry(name).or_default().clone())
-    }
-
-    fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
-        Histogram::noop()
-    }
-}
-
 async fn totals_and_gauges_follow_each_commit(site: Site) {
     let rig = rig_with(
         &site,
@@ -130,19 +104,16 @@ async fn totals_and_gauges_follow_each_commit(site: Site) {
     .await;
     let meter = Meter::default();
     let gauges = || {
-        metrics::with_local_recorder(&meter, || rig.meta.store().report_gauges());
+        let gauges = meter.gauges(rig.meta.store());
         [
-            "segment_num,Flushed,L1,false",
-            "segment_num,Dropped,L2,false",
-            "stored_rows_num,,7,,Flushed",
-            "stored_binlog_size,,7,Flushed",
-            "segment_binlog_file_count,7",
-            "l0_delete_entries_num,,7",
+            "segment_num segment_state=Flushed segment_level=L1 segment_is_sorted=false",
+            "segment_num segment_state=Dropped segment_level=L2 segment_is_sorted=false",
+            "stored_rows_num db_name= collection_id=7 collection_name= segment_state=Flushed",
+            "stored_binlog_size db_name= collection_id=7 segment_state=Flushed",
+            "segment_binlog_file_count collection_id=7",
+            "l0_delete_entries_num db_name= collection_id=7",
         ]
-        .map(|name| {
-            let gauge = meter.0.lock().get(&format!("milvus_datacoord_{name}")).cloned();
-            gauge.map(|gauge| f64::from_bits(gauge.load(Relaxed)) as i64)
-        })
+        .map(|name| gauges.get(&format!("milvus_datacoord_{name}")).map(|value| *value as i64))
     };
     assert_eq!(
         rig.state().usage(),
@@ -157,6 +128,40 @@ async fn totals_and_gauges_follow_each_commit(site: Site) {
         Usage { segments: 1, rows: 5, size: 300, level_zero_deletes: 0 }
     );
     assert_eq!(gauges(), [0, 1, 0, 0, 3, 0].map(Some));
+}
+
+#[test]
+fn a_flushed_segments_files_are_counted_once_and_only_when_durable() {
+    for site in [Site::memory(), Site::rocksdb()] {
+        let meter = Meter::default();
+        let samples = || {
+            ["insert_file", "stat_file", "delete_file"].map(|kind| {
+                meter.samples(&format!("milvus_flushed_segment_file_num segment_file_type={kind}"))
+            })
+        };
+        let report = |stage| FlushReport {
+            segment: A,
+            logs: inserts(1, 10),
+            rows: 10,
+            start_position: None,
+            position: position(5),
+            stage,
+        };
+        meter.run(async {
+            let rig = rig_with(&site, [info(A, GROWING)]).await;
+            rig.commit(|tx| tx.report_flush(report(FlushStage::Partial))).await;
+            rig.kv.inject(segmeta_kv::Fault::Refuse);
+            assert_fails!(
+                rig.meta.commit(|tx| tx.report_flush(report(FlushStage::Final))).await,
+                Backend
+            );
+            assert!(samples().iter().all(Vec::is_empty));
+            for _ in 0..2 {
+                rig.commit(|tx| tx.report_flush(report(FlushStage::Final))).await;
+            }
+        });
+        assert_eq!(samples(), [[2.0], [1.0], [0.0]]);
+    }
 }
 
 async fn the_feed_gives_typed_changes_in_order(site: Site) {
