@@ -17,8 +17,14 @@ const DOMAINS: &[&str] = &[
 const BACKENDS: &[&str] = &["kv-rocksdb", "kv-etcd"];
 
 /// From the bottom up.
-const LAYERS: &[&[&str]] =
-    &[&["kv", "model"], &["store", "kv-rocksdb", "kv-etcd"], DOMAINS, &["coordinator"]];
+const LAYERS: &[&[&str]] = &[
+    &["kv", "model"],
+    &["store", "binlog", "kv-rocksdb", "kv-etcd"],
+    DOMAINS,
+    &["coordinator"],
+    &["sort"],
+    &["cli"],
+];
 
 /// Crates that would make a domain need a C or C++ compiler, libclang or protoc.
 const NATIVE_BUILD_TOOLS: &[&str] = &["cc", "cmake", "bindgen", "prost-build"];

@@ -1,0 +1,135 @@
+//! Pages on their way in: decompressed within limits, and handed to a decoder if they need one.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use parquet::basic::{Compression, Encoding};
+use parquet::column::page::{Page, PageMetadata, PageReader};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::serialized_reader::SerializedPageReader;
+
+use crate::Fault;
+
+/// Up to this ratio a frame's word on its size is taken, and its buffer is allocated at once.
+const CREDIBLE_RATIO: usize = 64;
+
+/// The pages of a column chunk, each of at most `limit` bytes.
+///
+/// The parquet crate would allocate whatever a page's header claims, so it is told that the pages
+/// are not compressed, and they are decompressed here.
+pub(super) fn pages(
+    file: &Bytes,
+    chunk: &ColumnChunkMetaData,
+    rows: usize,
+    limit: usize,
+) -> Result<impl Iterator<Item = Result<Page, Fault>> + use<>, Fault> {
+    let mut zstd = match chunk.compression() {
+        Compression::UNCOMPRESSED => None,
+        Compression::ZSTD(_) => Some(zstd::bulk::Decompressor::new().map_err(Fault::malformed)?),
+        other => return Err(Fault::Unsupported(format!("the codec {other}"))),
+    };
+    let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+    let end = start.checked_add(chunk.compressed_size()).filter(|end| (0..=*end).contains(&start));
+    if end.is_none_or(|end| end as usize > file.len()) {
+        return Err(Fault::malformed("a column lies outside the file"));
+    }
+    let raw = chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?;
+    let reader = SerializedPageReader::new(Arc::new(file.clone()), &raw, rows, None)?;
+    Ok(reader.map(move |page| {
+        let mut page = page?;
+        let (body, levels) = match &mut page {
+            Page::DataPageV2 { is_compressed: false, .. } => return Ok(page),
+            Page::DataPageV2 { buf, def_levels_byte_len, rep_levels_byte_len, .. } => {
+                (buf, *def_levels_byte_len as usize + *rep_levels_byte_len as usize)
+            }
+            Page::DataPage { buf, .. } | Page::DictionaryPage { buf, .. } => (buf, 0),
+        };
+        if let Some(zstd) = &mut zstd {
+            let (levels, frame) = body.split_at_checked(levels).ok_or(Fault::Truncated)?;
+            let values = decompress(zstd, frame, limit)?;
+            *body = if levels.is_empty() { values } else { [levels, &values].concat() }.into();
+        }
+        Ok(page)
+    }))
+}
+
+fn decompress(
+    zstd: &mut zstd::bulk::Decompressor<'_>,
+    frame: &[u8],
+    limit: usize,
+) -> Result<Vec<u8>, Fault> {
+    let failed = |error| Fault::malformed(format_args!("a page does not decompress: {error}"));
+    let is_one_frame = zstd::zstd_safe::find_frame_compressed_size(frame) == Ok(frame.len());
+    let values = match zstd::zstd_safe::get_frame_content_size(frame) {
+        _ if frame.is_empty() => Vec::new(),
+        Ok(Some(size))
+            if is_one_frame && size as usize <= limit.min(frame.len() * CREDIBLE_RATIO) =>
+        {
+            zstd.decompress(frame, size as usize).map_err(failed)?
+        }
+        _ => {
+            let mut values = Vec::new();
+            let decoder = zstd::Decoder::with_buffer(frame).map_err(failed)?;
+            decoder
+                .take((limit as u64).saturating_add(1))
+                .read_to_end(&mut values)
+                .map_err(failed)?;
+            values.shrink_to_fit();
+            values
+        }
+    };
+    if values.len() > limit { Err(Fault::TooLarge { limit, unit: "bytes" }) } else { Ok(values) }
+}
+
+/// The values of a page that holds just `width` plain bytes for each row, and so no null.
+pub(super) fn plain_values(page: &Page, width: usize, has_levels: bool) -> Option<Bytes> {
+    let mut body = page.buffer().clone();
+    let levels = match page {
+        Page::DataPage { encoding: Encoding::PLAIN, .. } if !has_levels => 0,
+        Page::DataPage { encoding: Encoding::PLAIN, def_level_encoding: Encoding::RLE, .. } => {
+            body.try_get_u32_le().ok()? as usize
+        }
+        Page::DataPageV2 {
+            encoding: Encoding::PLAIN,
+            def_levels_byte_len,
+            rep_levels_byte_len: 0,
+            ..
+        } => *def_levels_byte_len as usize,
+        _ => return None,
+    };
+    (body.len().checked_sub(levels)? == (page.num_values() as usize).checked_mul(width)?)
+        .then(|| body.split_off(levels))
+}
+
+/// Pages that are in memory already, for the parquet crate's decoders.
+pub(super) struct Replay(pub(super) std::vec::IntoIter<Page>);
+
+impl Iterator for Replay {
+    type Item = Result<Page, ParquetError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.next().map(Ok)
+    }
+}
+
+impl PageReader for Replay {
+    fn get_next_page(&mut self) -> Result<Option<Page>, ParquetError> {
+        Ok(self.0.next())
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>, ParquetError> {
+        let describe = |page: &Page| PageMetadata {
+            num_rows: None,
+            num_levels: Some(page.num_values() as usize),
+            is_dict: page.is_dictionary_page(),
+        };
+        Ok(self.0.as_slice().first().map(describe))
+    }
+
+    fn skip_next_page(&mut self) -> Result<(), ParquetError> {
+        self.0.next();
+        Ok(())
+    }
+}

@@ -1,0 +1,227 @@
+//! Parquet to columns.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use bytes::Bytes;
+use parquet::basic::{Encoding, Type as Physical};
+use parquet::column::page::Page;
+use parquet::column::reader::ColumnReaderImpl;
+use parquet::data_type::{self as physical, AsBytes, DataType};
+use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
+
+use super::page::{Replay, pages, plain_values};
+use super::{Limits, spend};
+use crate::{Column, ColumnBuilder, Fault, Shape};
+
+const ROWS_AT_ONCE: usize = 4096;
+/// What a page may hold beside its values: levels, and a dictionary's unused entries.
+const PAGE_SLACK: usize = 4 << 20;
+
+/// The columns of the payloads of a log's events, end to end.
+pub(crate) fn read_events(payloads: Vec<Bytes>, mut limits: Limits) -> Result<Vec<Column>, Fault> {
+    let mut events = payloads.into_iter().map(|payload| read(payload, &mut limits));
+    let mut columns: Vec<Column> =
+        events.next().transpose()?.into_iter().flatten().map(|(_, column)| column).collect();
+    for event in events {
+        let event = event?;
+        let fits = event.len() == columns.len()
+            && columns.iter_mut().zip(event).all(|(column, (_, more))| column.append(more).is_ok());
+        if !fits {
+            return Err(Fault::malformed("its events differ in their columns"));
+        }
+    }
+    Ok(columns)
+}
+
+/// Each column with its field id. What they hold is taken out of `limits`.
+pub(crate) fn read(file: Bytes, limits: &mut Limits) -> Result<Vec<(Option<i32>, Column)>, Fault> {
+    if file.ends_with(b"PARE") {
+        return Err(Fault::Encrypted);
+    }
+    // The parquet crate's decoders assert on some damaged input.
+    catch_unwind(AssertUnwindSafe(|| read_columns(&file, limits)))
+        .unwrap_or_else(|_| Err(Fault::malformed("its Parquet data is damaged")))
+}
+
+fn read_columns(file: &Bytes, limits: &mut Limits) -> Result<Vec<(Option<i32>, Column)>, Fault> {
+    let metadata = ParquetMetaDataReader::new().parse_and_finish(file)?;
+    let schema = metadata.file_metadata().schema_descr();
+    let count =
+        |rows: i64| usize::try_from(rows).map_err(|_| Fault::malformed("a row count is negative"));
+    let rows = count(metadata.file_metadata().num_rows())?;
+    spend(&mut limits.rows, rows, "rows")?;
+
+    let mut columns = Vec::new();
+    for (position, descriptor) in schema.columns().iter().enumerate() {
+        let shape = shape_of(descriptor)?;
+        let mut decoder = Decoder {
+            descriptor,
+            shape,
+            builder: ColumnBuilder::new(shape),
+            rows_left: rows,
+            bytes_left: &mut limits.bytes,
+        };
+        for group in metadata.row_groups().iter().filter(|group| group.num_rows() != 0) {
+            let chunk = group
+                .columns()
+                .get(position)
+                .ok_or_else(|| Fault::malformed("a row group lacks a column"))?;
+            decoder.chunk(pages(
+                file,
+                chunk,
+                count(group.num_rows())?,
+                decoder.bytes_left.saturating_add(PAGE_SLACK),
+            )?)?;
+        }
+        if decoder.rows_left > 0 {
+            return Err(Fault::malformed(format_args!(
+                "a column lacks {} of the {rows} rows that its footer counts",
+                decoder.rows_left
+            )));
+        }
+        let root = schema.get_column_root(position).get_basic_info();
+        columns.push((root.has_id().then(|| root.id()), decoder.builder.finish()));
+    }
+    Ok(columns)
+}
+
+fn shape_of(column: &ColumnDescriptor) -> Result<Shape, Fault> {
+    let width = usize::try_from(column.type_length()).unwrap_or(0);
+    Ok(match (column.physical_type(), column.max_rep_level()) {
+        (Physical::BOOLEAN, 0) => Shape::Bool,
+        (Physical::INT32 | Physical::FLOAT, 0) => Shape::Fixed(4),
+        (Physical::INT64 | Physical::DOUBLE, 0) => Shape::Fixed(8),
+        (Physical::BYTE_ARRAY, 0) => Shape::Bytes,
+        (Physical::FIXED_LEN_BYTE_ARRAY, 0) if width > 0 => Shape::Fixed(width),
+        (Physical::FIXED_LEN_BYTE_ARRAY, 1) if width > 0 => Shape::List(width),
+        (other, _) => return Err(Fault::Unsupported(format!("this kind of {other} column"))),
+    })
+}
+
+struct Decoder<'a> {
+    descriptor: &'a ColumnDescPtr,
+    shape: Shape,
+    builder: ColumnBuilder,
+    rows_left: usize,
+    bytes_left: &'a mut usize,
+}
+
+impl Decoder<'_> {
+    /// One chunk can hold a dictionary, pages that use it, and plain pages after it has filled up.
+    fn chunk(&mut self, pages: impl Iterator<Item = Result<Page, Fault>>) -> Result<(), Fault> {
+        let (mut dictionary, mut encoded) = (None, Vec::new());
+        for page in pages {
+            let page = page?;
+            let plain = match self.shape {
+                Shape::Fixed(width) => {
+                    plain_values(&page, width, self.descriptor.max_def_level() > 0)
+                }
+                _ => None,
+            };
+            if page.is_dictionary_page() {
+                if page.num_values() as usize > page.buffer().len() {
+                    return Err(Fault::malformed("a dictionary counts more entries than it holds"));
+                }
+                dictionary = Some(page);
+            } else if let Some(values) = plain {
+                self.decode(&dictionary, &mut encoded)?;
+                self.count(page.num_values() as usize, values.len())?;
+                self.builder.push_shared(page.num_values() as usize, values);
+            } else {
+                // Decoding a plain page at once keeps a single one in memory. A list may span pages.
+                let stands_alone =
+                    page.encoding() == Encoding::PLAIN && !matches!(self.shape, Shape::List(_));
+                encoded.push(page);
+                if stands_alone {
+                    self.decode(&dictionary, &mut encoded)?;
+                }
+            }
+        }
+        self.decode(&dictionary, &mut encoded)
+    }
+
+    fn decode(&mut self, dictionary: &Option<Page>, pages: &mut Vec<Page>) -> Result<(), Fault> {
+        if pages.is_empty() {
+            return Ok(());
+        }
+        let is_needed = pages.iter().any(|page| page.encoding() != Encoding::PLAIN);
+        let pages: Vec<Page> =
+            dictionary.iter().filter(|_| is_needed).cloned().chain(pages.drain(..)).collect();
+        let pages = Replay(pages.into_iter());
+        match self.descriptor.physical_type() {
+            Physical::BOOLEAN => self.decode_as::<physical::BoolType>(pages),
+            Physical::INT32 => self.decode_as::<physical::Int32Type>(pages),
+            Physical::INT64 => self.decode_as::<physical::Int64Type>(pages),
+            Physical::FLOAT => self.decode_as::<physical::FloatType>(pages),
+            Physical::DOUBLE => self.decode_as::<physical::DoubleType>(pages),
+            Physical::BYTE_ARRAY => self.decode_as::<physical::ByteArrayType>(pages),
+            _ => self.decode_as::<physical::FixedLenByteArrayType>(pages),
+        }
+    }
+
+    fn decode_as<T: DataType>(&mut self, pages: Replay) -> Result<(), Fault> {
+        let mut reader = ColumnReaderImpl::<T>::new(self.descriptor.clone(), Box::new(pages));
+        let (mut definitions, mut repetitions, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        loop {
+            definitions.clear();
+            repetitions.clear();
+            values.clear();
+            let (rows, _, levels) = reader.read_records(
+                ROWS_AT_ONCE,
+                Some(&mut definitions),
+                Some(&mut repetitions),
+                &mut values,
+            )?;
+            if levels == 0 {
+                return Ok(());
+            }
+            // Four bytes for each row's offset, so that nulls and empty values count too.
+            let overhead = if self.shape.width().is_some() { 0 } else { 4 * rows };
+            self.count(
+                rows,
+                overhead + values.iter().map(|value| value.as_bytes().len()).sum::<usize>(),
+            )?;
+            let mut values = values.iter().map(AsBytes::as_bytes);
+            match (self.shape, self.descriptor.max_def_level()) {
+                (Shape::List(_), _) => self.push_lists(&definitions, &repetitions, values)?,
+                (_, 0) => values.for_each(|value| self.builder.push(Some(value))),
+                (_, present) => definitions.iter().for_each(|&level| {
+                    self.builder.push(if level == present { values.next() } else { None })
+                }),
+            }
+        }
+    }
+
+    fn push_lists<'v>(
+        &mut self,
+        definitions: &[i16],
+        repetitions: &[i16],
+        mut values: impl Iterator<Item = &'v [u8]>,
+    ) -> Result<(), Fault> {
+        let (present, has_element) =
+            (self.descriptor.max_def_level(), self.descriptor.repeated_ancestor_def_level());
+        let (mut list, mut next) = (Vec::new(), 0);
+        for row in repetitions.chunk_by(|_, level| *level > 0) {
+            let levels = definitions.get(next..next + row.len()).ok_or(Fault::Truncated)?;
+            next += row.len();
+            list.clear();
+            for &level in levels.iter().filter(|&&level| level >= has_element) {
+                let value = values.next().filter(|_| level == present);
+                list.extend_from_slice(value.ok_or_else(|| {
+                    Fault::Unsupported("a null inside an array of vectors".into())
+                })?);
+            }
+            self.builder.push((levels[0] >= has_element - 1).then_some(&list));
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, rows: usize, bytes: usize) -> Result<(), Fault> {
+        self.rows_left = self
+            .rows_left
+            .checked_sub(rows)
+            .ok_or_else(|| Fault::malformed("a column has more rows than its footer counts"))?;
+        spend(self.bytes_left, bytes, "bytes")
+    }
+}
