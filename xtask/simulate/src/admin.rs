@@ -9,9 +9,9 @@ use crate::world::{World, chance, pause, sorted, vector_index};
 
 pub(crate) async fn drop_things(world: Rc<World>) {
     // Leave time for there to be something to drop.
-    pause(10_000..40_000).await;
+    pause(10_000..30_000).await;
     loop {
-        pause(2000..12_000).await;
+        pause(2000..9000).await;
         let meta = world.meta();
         // The busy collection mostly lasts to the end.
         let target =

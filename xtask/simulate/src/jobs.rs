@@ -49,7 +49,8 @@ async fn attempt_build(world: &World, build: &SegmentIndex, slowest: u64) -> Res
         indexes.job(id).assign(attempt, NODE).map(|()| attempt)
     });
     let attempt = assigned.await?;
-    pause(0..slowest).await;
+    // A straggler keeps its parents while its siblings are compacted and collected.
+    pause(if chance(25) { 15_000..40_000 } else { 0..slowest }).await;
     world.bucket.write(index_file(build, attempt), &[]);
     let output = BuildOutput { index_file_keys: vec![INDEX_FILE.into()], ..BuildOutput::default() };
     world.meta().store().commit(|tx| tx.edit::<IndexMeta>()?.job(id).finish(attempt, output)).await

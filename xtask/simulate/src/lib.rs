@@ -37,7 +37,7 @@ use crate::outcome::Recorder;
 use crate::world::World;
 
 /// The simulated time that one seed runs for.
-const LENGTH: Duration = Duration::from_secs(90);
+const LENGTH: Duration = Duration::from_secs(60);
 
 /// Runs one seed, up to its first failure. The same seed always gives the same outcome.
 pub fn run(seed: u64) -> Outcome {

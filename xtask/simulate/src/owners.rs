@@ -18,7 +18,7 @@ pub(crate) async fn disrupt(world: Rc<World>) {
     let add_faults = |kv: &FaultyKv| kv.inject_randomly(fastrand::u64(..), fault_rate);
     add_faults(&world.owner.borrow().kv);
     loop {
-        pause(5000..35_000).await;
+        pause(4000..28_000).await;
         let (old, kv) = (world.owner.borrow().clone(), FaultyKv::new(world.backend.clone()));
         add_faults(&kv);
         let (event, meta) = match fastrand::u8(..3) {

@@ -100,7 +100,7 @@ fn rewrite(bucket: &Bucket, assignment: &Assignment, inputs: &[Contents]) -> Rew
     if is_sorted {
         rows.sort();
     }
-    let parts = if kind == Kind::Clustering || (kind == Kind::Mix && chance(30)) { 2 } else { 1 };
+    let parts = if kind == Kind::Clustering || (kind == Kind::Mix && chance(50)) { 2 } else { 1 };
     let output = |part: u64| {
         let first_id = assignment.ids.start + 2 * part as i64;
         let rows: Vec<Entry> = rows.iter().copied().filter(|row| row.key % parts == part).collect();

@@ -42,8 +42,10 @@ async fn insert_some(world: &World) -> Result<()> {
 }
 
 pub(crate) async fn delete(world: Rc<World>) {
+    // Deletes end fallbacks, so some seeds have few.
+    let longest_pause = if chance(35) { 30_000 } else { 4000 };
     loop {
-        pause(500..5000).await;
+        pause(500..longest_pause).await;
         let Ok(time) = world.meta().timestamp().await else { continue };
         let mut shard = world.any_shard().borrow_mut();
         let Some((row, &partition)) = fastrand::choice(&shard.live) else { continue };

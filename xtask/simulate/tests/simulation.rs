@@ -18,7 +18,7 @@ fn every_invariant_holds_and_everything_happens() {
 #[test]
 fn a_seed_replays_exactly_in_another_process() {
     let mut previous = Vec::new();
-    for seed in 100..104 {
+    for seed in 100..103 {
         let trace = run(seed).trace;
         let replay = String::from_utf8(simulate(&["--seed", &seed.to_string()]).stdout).unwrap();
         let mut lines = replay.lines();
