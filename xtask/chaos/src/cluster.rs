@@ -1,0 +1,75 @@
+//! The etcd cluster, reached directly and not through the proxies.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use etcd_client::Client;
+use nix::sys::signal::Signal;
+use segmeta_store::Snapshot;
+use segmeta_testkit::Etcd;
+use tokio::runtime::Runtime;
+use tokio::time::timeout;
+
+use crate::fleet::signal_child;
+use crate::{wait, workload};
+
+const MEMBERS: usize = 3;
+const ANSWER_TIME: Duration = Duration::from_secs(2);
+
+pub(crate) struct Cluster {
+    pub(crate) runtime: Runtime,
+    pub(crate) etcd: Etcd,
+}
+
+impl Cluster {
+    pub(crate) fn start() -> Result<Self> {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        // etcd keeps this many entries in memory, and its default would take gigabytes.
+        Ok(Self { runtime, etcd: Etcd::start_with(MEMBERS, &["--snapshot-count=5000"]) })
+    }
+
+    pub(crate) fn addresses(&self) -> Result<Vec<SocketAddr>> {
+        self.etcd.endpoints().iter().map(|endpoint| Ok(endpoint.parse()?)).collect()
+    }
+
+    /// Waits until a member other than `absent` says that it leads.
+    pub(crate) fn leader(&self, absent: Option<usize>) -> Result<usize> {
+        let leads = |&member: &usize| {
+            self.ask(member, async |mut client| client.status().await).is_some_and(|status| {
+                status.header().is_some_and(|header| header.member_id() == status.leader())
+            })
+        };
+        let present = (0..MEMBERS).filter(|member| Some(*member) != absent);
+        wait::for_some("a leader", || Ok(present.clone().find(leads)))
+    }
+
+    pub(crate) fn signal(&self, member: usize, signal: Signal) -> Result<()> {
+        signal_child(self.etcd.pid(member).context("the member is down")?, signal)
+    }
+
+    /// Compacts to a revision that is asked for anew at each attempt, as etcd refuses a repeat.
+    pub(crate) fn compact(&self, revision: impl Fn() -> i64) -> Result<()> {
+        wait::until("a compaction", || {
+            let compact = async |mut client: Client| client.compact(revision(), None).await;
+            Ok(self.ask(self.leader(None)?, compact).is_some())
+        })
+    }
+
+    pub(crate) fn load(&self) -> Result<Snapshot> {
+        self.runtime.block_on(async {
+            Ok(workload::builder().open_read_only(self.etcd.kv().await).await?.snapshot())
+        })
+    }
+
+    fn ask<T>(
+        &self,
+        member: usize,
+        request: impl AsyncFnOnce(Client) -> Result<T, etcd_client::Error>,
+    ) -> Option<T> {
+        let endpoint = &self.etcd.endpoints()[member];
+        let asking = async { request(Client::connect([endpoint], None).await?).await };
+        self.runtime.block_on(async { timeout(ANSWER_TIME, asking).await.ok()?.ok() })
+    }
+}
