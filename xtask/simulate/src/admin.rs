@@ -5,6 +5,7 @@ use std::rc::Rc;
 use segmeta_coordinator::GarbageError;
 
 use crate::outcome::{Event, Invariant};
+use crate::shard::Shard;
 use crate::world::{World, chance, pause, sorted, vector_index};
 
 pub(crate) async fn drop_things(world: Rc<World>) {
@@ -18,8 +19,7 @@ pub(crate) async fn drop_things(world: Rc<World>) {
             &world.shards[if chance(4) { 0 } else { fastrand::usize(1..world.shards.len()) }];
         let (channel, collection) = (target.borrow().channel.clone(), target.borrow().collection);
         let busy = world.shards[0].borrow().collection;
-        let doom_all =
-            |shard: &mut crate::shard::Shard| shard.doomed.extend(shard.partitions.clone());
+        let doom_all = |shard: &mut Shard| shard.doomed.extend(shard.partitions.clone());
         match fastrand::u8(..8) {
             0 => {
                 doom_all(&mut target.borrow_mut());

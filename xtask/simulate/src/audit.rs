@@ -8,6 +8,7 @@ use segmeta_model::{Clock, IndexState, PartitionId, SegmentId};
 use segmeta_segment::Segment;
 use segmeta_store::{Error, FeedError, Snapshot};
 
+use crate::bucket::Contents;
 use crate::compaction::stats_file;
 use crate::jobs::index_file;
 use crate::outcome::{Event, Invariant};
@@ -145,7 +146,7 @@ impl Reader<'_> {
         Ok(served)
     }
 
-    fn load(&mut self, segment: &Segment) -> Verdict<crate::bucket::Contents> {
+    fn load(&mut self, segment: &Segment) -> Verdict<Contents> {
         let indexes = &self.meta.indexes;
         for build in indexes.builds_by_segment(segment.id()) {
             let is_live = indexes.is_live(build.collection_id, build.index_id);

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use segmeta_coordinator::MetaSnapshot;
 use segmeta_model::{
-    Attempt, Channel, CompactionTask, CompactionTaskState as State, CompactionType as Kind, NodeId,
-    PartitionId, PlanId, SegmentId, SegmentLevel, SegmentState,
+    Attempt, Channel, CollectionId, CompactionTask, CompactionTaskState as State,
+    CompactionType as Kind, NodeId, PartitionId, PlanId, SegmentId, SegmentLevel, SegmentState,
 };
 use segmeta_segment::Segment;
 use tokio::sync::oneshot;
@@ -141,7 +141,7 @@ async fn publish(world: &World, meta: &MetaSnapshot, task: &CompactionTask) {
 }
 
 pub(crate) fn stats_file(
-    collection: segmeta_model::CollectionId,
+    collection: CollectionId,
     partition: PartitionId,
     channel: &Channel,
     version: PlanId,

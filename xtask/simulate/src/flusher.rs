@@ -9,6 +9,7 @@ use segmeta_model::{PartitionId, SegmentId, Timestamp};
 use segmeta_segment::{FlushReport, FlushStage, Logs};
 use segmeta_store::{Error, Result};
 
+use crate::audit::is_served;
 use crate::outcome::Event;
 use crate::shard::{Entry, Shard, counted};
 use crate::world::{World, chance, pause, sorted};
@@ -182,7 +183,7 @@ impl Flusher {
     }
 
     fn is_dropped(&self, partition: PartitionId) -> bool {
-        !crate::audit::is_served(&self.world.newest.borrow(), &self.shard(), partition)
+        !is_served(&self.world.newest.borrow(), &self.shard(), partition)
     }
 
     fn settle(&self, event: Event, entries: &[Entry]) {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use segmeta_coordinator::Meta;
 use segmeta_kv::FaultyKv;
-use segmeta_store::{Builder, Result};
+use segmeta_store::{Builder, Result, Store};
 
 use crate::audit;
 use crate::outcome::{Event, Invariant};
@@ -81,7 +81,7 @@ fn builder(world: &World) -> Builder {
     Meta::builder().clock(world.clock.clone())
 }
 
-fn audited(world: &Rc<World>, store: segmeta_store::Store) -> Result<Meta> {
+fn audited(world: &Rc<World>, store: Store) -> Result<Meta> {
     let meta = Meta::new(store, world.meta().config().clone())?;
     audit::watch(world, &meta);
     Ok(meta)
