@@ -5,7 +5,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use etcd_client::{Client, Error, GetOptions, GetResponse, ResponseHeader};
+use etcd_client::{Client, Error, GetOptions, GetResponse, ResponseHeader, Txn};
 use segmeta_kv::{KvError, Revision};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
@@ -13,6 +13,8 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::EtcdConfig;
 use crate::failure::Failure;
 
+/// Read only for the sake of an answer.
+const PROBE_KEY: &[u8] = b"health";
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 
@@ -63,6 +65,18 @@ impl Cluster {
         Ok(revision_of(self.get(key, GetOptions::new().with_count_only()).await?.header()))
     }
 
+    /// The same when no such key is known.
+    pub(crate) async fn revision_without_key(&self) -> Result<Revision, KvError> {
+        match self.revision(PROBE_KEY).await {
+            // Any user may send an empty transaction, but a full etcd refuses it.
+            Err(KvError::Denied(_)) => {
+                let asking = self.read(|mut client| async move { client.txn(Txn::new()).await });
+                Ok(revision_of(asking.await?.header()))
+            }
+            revision => revision,
+        }
+    }
+
     /// Unless it `is_repeatable`, a request that gets no answer is not sent again.
     pub(crate) async fn send<T, F>(
         &self,
@@ -74,6 +88,7 @@ impl Cluster {
         F: Future<Output = Result<T, Error>>,
     {
         let (started, mut pause, mut attempts) = (Instant::now(), FIRST_PAUSE, 0);
+        let mut denial = None;
         loop {
             let (turn, client) = self.client().await;
             let failure = match client {
@@ -81,6 +96,10 @@ impl Cluster {
                     Ok(answer) => return Ok(answer),
                     Err(failure) => failure,
                 },
+                // The fault may be this member's alone, such as a certificate that has expired.
+                Err(Failure::Refused(KvError::Denied(detail))) => {
+                    Failure::NotSent(denial.insert(detail).clone())
+                }
                 Err(failure) => failure,
             };
             if !matches!(failure, Failure::Refused(_)) {
@@ -97,6 +116,9 @@ impl Cluster {
             attempts += 1;
             // One more than there are members, as the first may only have met a stale connection.
             if attempts > self.config.endpoints.len() {
+                if let Some(detail) = denial {
+                    return Err(KvError::Denied(detail));
+                }
                 if started.elapsed() >= self.config.retry_for {
                     return Err(KvError::Unreachable(detail));
                 }
@@ -131,7 +153,7 @@ impl Cluster {
         let connecting = async {
             let mut client =
                 Client::connect([endpoint], Some(self.config.options(endpoint))).await?;
-            match client.get("health", Some(GetOptions::new().with_count_only())).await {
+            match client.get(PROBE_KEY, Some(GetOptions::new().with_count_only())).await {
                 Err(Error::GRpcStatus(status))
                     if status.code() == tonic::Code::PermissionDenied =>
                 {
@@ -142,7 +164,7 @@ impl Cluster {
         };
         within(self.config.connect_timeout, endpoint, connecting)
             .await
-            .map_err(Failure::while_connecting)
+            .map_err(|failure| failure.while_connecting(endpoint))
     }
 
     /// Moves on to the next member, unless another request has done so since `turn`.

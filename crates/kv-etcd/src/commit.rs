@@ -24,16 +24,20 @@ pub(crate) fn limits(config: &EtcdConfig) -> Limits {
 
 pub(crate) async fn commit(cluster: &Cluster, txn: &Txn) -> Result<Revision, KvError> {
     let config = &cluster.config;
-    let sending = cluster.send(config.request_timeout, false, |mut client| async move {
-        client.txn(translate(config, txn)).await
+    let sending = cluster.send(config.request_timeout, false, |client| async move {
+        // A reply that is too long to read would make an applied write look refused.
+        client.kv_client().max_decoding_message_size(usize::MAX).txn(translate(config, txn)).await
     });
     match sending.await {
         Ok(answer) if answer.succeeded() => Ok(revision_of(answer.header())),
         Ok(_) => Err(KvError::GuardFailed),
         // The write that crosses the quota can be applied and reported as refused all the same.
         Err(KvError::OutOfSpace(detail)) => match stored_at(cluster, &txn.writes).await {
-            Ok(revision) => revision.ok_or(KvError::OutOfSpace(detail)),
-            Err(_) => Err(KvError::OutcomeUnknown(detail)),
+            Ok(Some(revision)) => Ok(revision),
+            Ok(None) if is_overtaken(cluster, txn).await == Ok(false) => {
+                Err(KvError::OutOfSpace(detail))
+            }
+            _ => Err(KvError::OutcomeUnknown(detail)),
         },
         Err(error) => Err(error),
     }
@@ -56,6 +60,22 @@ async fn stored_at(cluster: &Cluster, writes: &[Write]) -> Result<Option<Revisio
         );
     }
     Ok(written)
+}
+
+/// Whether a key that `txn` both tests and writes has moved on. Then `txn` may have been applied,
+/// and overwritten before we looked.
+async fn is_overtaken(cluster: &Cluster, txn: &Txn) -> Result<bool, KvError> {
+    for guard in &txn.guards {
+        if let Guard::Value { key, value } = guard
+            && txn.writes.iter().any(|write| write.key == *key)
+        {
+            let answer = cluster.get(key, GetOptions::new()).await?;
+            if answer.kvs().first().map(|stored| stored.value()) != value.as_deref() {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }
 
 fn translate(config: &EtcdConfig, txn: &Txn) -> etcd_client::Txn {

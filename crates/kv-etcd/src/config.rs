@@ -8,6 +8,8 @@ use segmeta_kv::KvError;
 
 /// etcd drops a client that pings more often than every five seconds.
 const PING_INTERVAL: Duration = Duration::from_secs(6);
+/// However patient requests are, a watch on a member that has frozen must end.
+const LONGEST_PING: Duration = Duration::from_secs(30);
 
 /// The settings of an [`EtcdKv`](crate::EtcdKv). Printing them shows no password or key.
 #[derive(Clone, Debug)]
@@ -160,7 +162,7 @@ impl EtcdConfig {
     pub(crate) fn options(&self, endpoint: &str) -> ConnectOptions {
         let mut options = ConnectOptions::new()
             .with_connect_timeout(self.connect_timeout)
-            .with_keep_alive(PING_INTERVAL, self.request_timeout)
+            .with_keep_alive(PING_INTERVAL, self.request_timeout.min(LONGEST_PING))
             .with_keep_alive_while_idle(false)
             // A member that is cut off then refuses requests and ends watches, instead of hanging.
             .with_require_leader(true)

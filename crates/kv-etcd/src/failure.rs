@@ -48,6 +48,7 @@ impl Failure {
             _ if says("etcdserver: no leader")
                 || says("too many requests")
                 || says("revision of auth store is old")
+                || says("revision in header is old")
                 || says("invalid auth token") =>
             {
                 return Self::NotSent(detail);
@@ -67,10 +68,10 @@ impl Failure {
             {
                 KvError::Denied(detail)
             }
+            // The client made this status up from a broken connection, so its code proves nothing.
+            _ if status.source().is_some() => return Self::NoAnswer(detail),
             Code::Unauthenticated | Code::PermissionDenied => KvError::Denied(detail),
-            Code::InvalidArgument | Code::OutOfRange | Code::Unimplemented
-                if status.source().is_none() =>
-            {
+            Code::InvalidArgument | Code::OutOfRange | Code::Unimplemented => {
                 KvError::Failed(detail)
             }
             _ => return Self::NoAnswer(detail),
@@ -78,10 +79,10 @@ impl Failure {
     }
 
     /// The same failure, met while connecting and so before the request was sent.
-    pub(crate) fn while_connecting(self) -> Self {
+    pub(crate) fn while_connecting(self, endpoint: &str) -> Self {
         match self {
             Self::NotSent(detail) | Self::NoAnswer(detail)
-                if detail.to_lowercase().contains("certificate") =>
+                if detail.trim_start_matches(endpoint).to_lowercase().contains("certificate") =>
             {
                 Self::Refused(KvError::Denied(detail))
             }

@@ -51,6 +51,8 @@ pub(crate) async fn lock(
         match attempt {
             // A standby outlasts an outage.
             Err(KvError::Unreachable(_)) if wait == LockWait::UntilFree => sleep(LOOK_AGAIN).await,
+            // The watch fell behind, and a new look makes up for it.
+            Err(KvError::Compacted) => {}
             attempt => attempt?,
         }
     }

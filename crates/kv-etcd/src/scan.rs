@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 
 use crate::cluster::{Cluster, revision_of};
 use crate::split::{pieces_after, rest_after};
-use crate::watch::{Watch, bounds, changes, entry, progress};
+use crate::watch::{Watch, bounds, changes, entry, is_empty, progress};
 
 const FIRST_PAGE_KEYS: usize = 1000;
 const MAX_PAGE_KEYS: usize = 50_000;
@@ -33,10 +33,14 @@ struct Piece {
     limit: usize,
 }
 
-pub(crate) async fn scan(cluster: &Arc<Cluster>, ranges: Vec<KeyRange>) -> Result<Pages, KvError> {
+pub(crate) async fn scan(
+    cluster: &Arc<Cluster>,
+    mut ranges: Vec<KeyRange>,
+) -> Result<Pages, KvError> {
+    ranges.retain(|range| !is_empty(range));
     let first_page = |range: &KeyRange| Piece { range: range.clone(), limit: FIRST_PAGE_KEYS };
     let Some((first, others)) = ranges.split_first() else {
-        let nothing = Page::of_keys(cluster.revision(b"health").await?);
+        let nothing = Page::of_keys(cluster.revision_without_key().await?);
         return Ok(stream::iter([Ok(nothing)]).boxed());
     };
     let mut read = vec![fetch(cluster, first_page(first), None).await?];
@@ -65,12 +69,12 @@ pub(crate) async fn scan(cluster: &Arc<Cluster>, ranges: Vec<KeyRange>) -> Resul
 
     let (sender, mut receiver) = mpsc::channel(1);
     let long = LongScan { cluster: cluster.clone(), ranges, revision, watch, changes: Vec::new() };
-    tokio::spawn(async move {
-        if let Err(error) = long.run(todo, &sender).await {
-            let _ = sender.send(Err(error)).await;
-        }
+    let task = tokio::spawn(async move { long.run(todo, &sender).await });
+    // A task that died with its runtime must not pass for a scan that is complete.
+    let failure = stream::once(task).filter_map(|ended| async {
+        ended.unwrap_or_else(|error| Err(KvError::Failed(error.to_string()))).err().map(Err)
     });
-    Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).boxed())
+    Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(failure).boxed())
 }
 
 /// One page of a piece, and the pieces that are left of it. The page is at `revision` if etcd still
@@ -126,7 +130,7 @@ impl LongScan {
     async fn run(
         mut self,
         mut todo: VecDeque<Piece>,
-        reader: &mpsc::Sender<Result<Page, KvError>>,
+        reader: &mpsc::Sender<Page>,
     ) -> Result<(), KvError> {
         let (mut requests, mut ready, mut latest) = (JoinSet::new(), None, self.revision);
         while !(todo.is_empty() && requests.is_empty() && ready.is_none()) {
@@ -138,7 +142,7 @@ impl LongScan {
             tokio::select! {
                 room = reader.reserve(), if ready.is_some() => {
                     let (Ok(room), Some(page)) = (room, ready.take()) else { return Ok(()) };
-                    room.send(Ok(page));
+                    room.send(page);
                 }
                 Some(fetched) = requests.join_next(), if ready.is_none() => {
                     let (page, rest) = fetched.map_err(|error| KvError::Failed(error.to_string()))??;
@@ -153,7 +157,7 @@ impl LongScan {
         if latest > self.revision {
             self.catch_up(latest).await.map_err(|_| KvError::Compacted)?;
             for page in self.changes {
-                let _ = reader.send(Ok(page)).await;
+                let _ = reader.send(page).await;
             }
         }
         Ok(())

@@ -12,6 +12,11 @@ pub(crate) fn bounds(range: &KeyRange) -> (&[u8], &[u8]) {
     (if range.start.is_empty() { &[0] } else { &range.start }, range.end.as_deref().unwrap_or(&[0]))
 }
 
+/// Whether no key of etcd's can lie in `range`. etcd would read some such ranges as unbounded.
+pub(crate) fn is_empty(range: &KeyRange) -> bool {
+    range.end.as_deref().is_some_and(|end| end <= bounds(range).0)
+}
+
 pub(crate) fn entry(pair: &KeyValue) -> Entry<'_> {
     Entry { key: pair.key(), value: Some(pair.value()), leased: pair.lease() != 0 }
 }
@@ -21,6 +26,9 @@ pub(crate) async fn watch(
     range: KeyRange,
     after: Revision,
 ) -> Result<Pages, KvError> {
+    if is_empty(&range) {
+        return Ok(stream::pending().boxed());
+    }
     // A cluster that was restored from a backup would wait, in silence, for a revision of old.
     if cluster.revision(bounds(&range).0).await? < after {
         return Err(KvError::Compacted);

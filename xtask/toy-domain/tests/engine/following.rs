@@ -106,9 +106,10 @@ async fn promotion_waits_for_the_owner_and_catches_up(site: Site) {
 async fn promotion_finishes_a_sealed_journal(site: Site) {
     let ((owner, kv), (follower, _)) = (open(&site).await, follow(&site).await);
     crash_half_way(owner, kv).await;
+    let parts = async || dump(&site, "by-dev/segmeta/store/journal/").await.len();
+    assert_eq!((dump(&site, "by-dev/toy/").await.len(), parts().await), (7, 1));
     follower.promote().await.unwrap();
-    assert_eq!(dump(&site, "by-dev/toy/").await.len(), 20);
-    assert_eq!(dump(&site, "by-dev/segmeta/").await.len(), 1);
+    assert_eq!((dump(&site, "by-dev/toy/").await.len(), parts().await), (20, 0));
     mark(&follower, [21]).await.unwrap();
     assert_marked(&follower, &site, &Vec::from_iter(1..=21)).await;
 }
