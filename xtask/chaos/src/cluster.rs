@@ -1,6 +1,6 @@
 //! The etcd cluster, reached directly and not through the proxies.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -8,6 +8,7 @@ use etcd_client::Client;
 use nix::sys::signal::Signal;
 use segmeta_store::Snapshot;
 use segmeta_testkit::Etcd;
+use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
@@ -20,18 +21,51 @@ const ANSWER_TIME: Duration = Duration::from_secs(2);
 pub(crate) struct Cluster {
     pub(crate) runtime: Runtime,
     pub(crate) etcd: Etcd,
+    folder: TempDir,
 }
 
 impl Cluster {
     pub(crate) fn start() -> Result<Self> {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        // etcd keeps this many entries in memory, and its default would take gigabytes.
-        Ok(Self { runtime, etcd: Etcd::start_with(MEMBERS, &["--snapshot-count=5000"]) })
+        let folder = TempDir::with_prefix("chaos-")?;
+        Ok(Self { runtime, etcd: Etcd::start_in(folder.path(), MEMBERS, &[]), folder })
+    }
+
+    /// Shows how each member's log ends, since the files go with the cluster.
+    pub(crate) fn print_logs(&self) -> Result<()> {
+        const LINES: usize = 25;
+        for cluster in self.folder.path().read_dir()? {
+            let cluster = cluster?.path();
+            for member in 0..MEMBERS {
+                let log = std::fs::read_to_string(cluster.join(format!("m{member}.log")))?;
+                let lines: Vec<&str> = log.lines().collect();
+                let tail = &lines[lines.len().saturating_sub(LINES)..];
+                eprintln!("the log of member {member} ends:\n{}", tail.join("\n"));
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn addresses(&self) -> Result<Vec<SocketAddr>> {
         self.etcd.endpoints().iter().map(|endpoint| Ok(endpoint.parse()?)).collect()
+    }
+
+    pub(crate) fn restart(&mut self, member: usize) {
+        self.etcd.restart(member);
+        self.etcd.wait_for(member);
+    }
+
+    /// Restarts any member that has died by itself, or the next fault could take the quorum.
+    pub(crate) fn revive(&mut self) -> Result<()> {
+        for (member, address) in self.addresses()?.into_iter().enumerate() {
+            if TcpStream::connect(address).is_err() {
+                eprintln!("member {member} has died by itself, and is restarted");
+                self.print_logs()?;
+                self.restart(member);
+            }
+        }
+        Ok(())
     }
 
     /// Waits until a member other than `absent` says that it leads.

@@ -69,13 +69,13 @@ impl Fault {
 
     pub(crate) fn inflict(self, world: &mut World, random: &mut Rng) -> Result<()> {
         let World { fleet, history, cluster } = world;
+        cluster.revive()?;
         match self {
             Self::KillLeader => {
                 let leader = cluster.leader(None)?;
                 cluster.etcd.kill(leader);
                 cluster.leader(Some(leader))?;
-                cluster.etcd.restart(leader);
-                cluster.etcd.wait_for(leader);
+                cluster.restart(leader);
                 Ok(())
             }
             Self::PauseLeader => {

@@ -48,6 +48,8 @@ pub(crate) fn run(faults: usize, seed: u64) -> Result<()> {
         audit.hear(&world.fleet.testimony);
         let replacing = |fault: &&Fault| matches!(fault, Fault::KillOwner | Fault::PauseOwner);
         audit.require_activity(inflicted.iter().filter(replacing).count());
+    } else if let Err(error) = world.cluster.print_logs() {
+        eprintln!("cannot show etcd's logs: {error}");
     }
     drop(world);
 
@@ -56,7 +58,9 @@ pub(crate) fn run(faults: usize, seed: u64) -> Result<()> {
         let count = inflicted.iter().filter(|fault| **fault == kind).count();
         println!("{count:>8}  {}", kind.description());
     }
-    println!("outcomes\n{}", audit.counts);
+    if ending.is_ok() {
+        println!("outcomes\n{}", audit.counts);
+    }
     for violation in audit.violations.iter().take(VIOLATIONS_SHOWN) {
         println!("violation: {violation}");
     }
