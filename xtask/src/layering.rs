@@ -22,7 +22,7 @@ const LAYERS: &[&[&str]] = &[
     &["store", "binlog", "kv-rocksdb", "kv-etcd"],
     DOMAINS,
     &["coordinator"],
-    &["sort"],
+    &["sort", "backup", "repair"],
     &["cli"],
 ];
 

@@ -92,6 +92,11 @@ impl Meta {
         self.segments.store()
     }
 
+    /// Waits for staged commits and gives up ownership. See [`Store::close`].
+    pub async fn close(self) {
+        self.store().clone().close().await;
+    }
+
     /// The segment domain, which also has the calls for [claims](segmeta_segment::Claims).
     pub fn segments(&self) -> &Handle<SegmentMeta> {
         &self.segments

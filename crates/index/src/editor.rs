@@ -7,7 +7,6 @@ use segmeta_model::{
 };
 use segmeta_store::{Edit, JobEdit, Result, Schema};
 
-use crate::request::json_path;
 use crate::{Builds, Definitions, IndexMeta};
 
 /// Updates definitions and builds inside a commit. It dereferences to the state as changed so far.
@@ -35,7 +34,7 @@ impl IndexEditor<'_> {
     pub fn alter(&mut self, id: IndexId, change: impl FnOnce(&mut IndexInfo)) -> Result<()> {
         let identity = |info: &IndexInfo| {
             let ids = (info.collection_id, info.field_id, info.index_id);
-            (ids, info.index_name.clone(), json_path(info).map(str::to_owned))
+            (ids, info.index_name.clone(), info.json_path().map(str::to_owned))
         };
         self.0.update_row::<Definitions, _>(&id, |definition| {
             if definition.deleted {

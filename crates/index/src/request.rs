@@ -40,15 +40,10 @@ impl IndexMeta {
     }
 }
 
-pub(crate) fn json_path(info: &IndexInfo) -> Option<&str> {
-    KeyValuePair::find(&info.index_params, "json_path")
-}
-
 fn clash(stored: &IndexInfo, request: &IndexInfo) -> Option<&'static str> {
-    let paths_differ = json_path(stored).zip(json_path(request)).is_some_and(|(a, b)| a != b);
     if stored.index_name == request.index_name {
         Some("has that name and another definition")
-    } else if stored.field_id == request.field_id && !paths_differ {
+    } else if stored.overlaps(request) {
         Some("already covers that field")
     } else {
         None
@@ -68,7 +63,7 @@ fn is_same(stored: &IndexInfo, request: &IndexInfo) -> bool {
     same_build
         && stored.index_name == request.index_name
         && stored.field_id == request.field_id
-        && json_path(stored) == json_path(request)
+        && stored.json_path() == request.json_path()
         && agree(&stored.type_params, &request.type_params, &[MMAP])
 }
 

@@ -6,7 +6,7 @@ use segmeta_model::{
 use segmeta_store::{Handle, Record, Result, States};
 
 use crate::tree::is_open;
-use crate::{Activity, Allocation, Group, Segment, SegmentMeta, record};
+use crate::{Activity, Allocation, Group, Segment, SegmentMemory, SegmentMeta, record};
 
 /// The memory-only calls on segments that are being written.
 ///
@@ -57,7 +57,7 @@ pub trait Allocations {
 impl Allocations for Handle<SegmentMeta> {
     fn add_allocations(&self, allocations: &[Allocation]) -> Result<()> {
         self.with_memory(|memory, states| {
-            allocations.iter().try_for_each(|allocation| check(&states, allocation))?;
+            allocations.iter().try_for_each(|allocation| check(memory, &states, allocation))?;
             allocations
                 .iter()
                 .for_each(|allocation| memory.entry(allocation.segment).allocate(*allocation));
@@ -81,13 +81,17 @@ impl Allocations for Handle<SegmentMeta> {
             if !is_parallel {
                 segments.iter().try_for_each(|id| states.staged.require(*id).map(drop))?;
             }
-            allocations.iter().try_for_each(|allocation| check(&states, allocation))?;
-            for id in segments {
-                memory.activity.entry(*id).and_modify(|activity| activity.allocations.clear());
+            allocations.iter().try_for_each(|allocation| check(memory, &states, allocation))?;
+            memory.sets += 1;
+            let (set, entries) = (memory.sets, &mut memory.entries);
+            for allocation in allocations {
+                let entry = entries.entry(allocation.segment).or_default();
+                entry.clear_once(set);
+                entry.allocate(*allocation);
             }
-            allocations
-                .iter()
-                .for_each(|allocation| memory.entry(allocation.segment).allocate(*allocation));
+            for id in segments.iter().filter(|_| !is_parallel) {
+                entries.entry(*id).and_modify(|entry| entry.clear_once(set));
+            }
             Ok(())
         })
     }
@@ -124,7 +128,7 @@ impl Allocations for Handle<SegmentMeta> {
         self.with_memory(|memory, states| {
             let open = states.durable.healthy().groups_of_channel(channel).flat_map(Group::open);
             let expire = |segment: &Segment| {
-                let allocations = &mut memory.activity.get_mut(&segment.id())?.allocations;
+                let allocations = &mut memory.entries.get_mut(&segment.id())?.activity.allocations;
                 Some(allocations.extract_if(.., |allocation| allocation.expires <= time).count())
             };
             Ok(open.filter_map(expire).sum())
@@ -139,7 +143,7 @@ impl Allocations for Handle<SegmentMeta> {
                 .map(Segment::id)
                 .filter(|id| stays_open(&states, *id))
             {
-                let activity = memory.entry(id);
+                let activity = &mut memory.entry(id).activity;
                 activity.last_expire_time = activity.last_expire_time.max(time);
             }
             Ok(())
@@ -189,7 +193,7 @@ fn note<T>(
     segments.with_memory(|memory, states| {
         values.clone().try_for_each(|(id, _)| states.durable.require(id).map(drop))?;
         for (id, value) in values.filter(|(id, _)| stays_open(&states, *id)) {
-            set(memory.entry(id), value, states.now);
+            set(&mut memory.entry(id).activity, value, states.now);
         }
         Ok(())
     })
@@ -200,9 +204,16 @@ fn stays_open(states: &States<'_, SegmentMeta>, id: SegmentId) -> bool {
     states.staged.get(id).is_some_and(is_open)
 }
 
-fn check(states: &States<'_, SegmentMeta>, allocation: &Allocation) -> Result<()> {
+fn check(
+    memory: &SegmentMemory,
+    states: &States<'_, SegmentMeta>,
+    allocation: &Allocation,
+) -> Result<()> {
     check_rows(allocation.rows, || record(allocation.segment))?;
-    require_growing(states, allocation.segment)
+    match memory.entries.get(&allocation.segment) {
+        Some(entry) if entry.takes_rows.get() => Ok(()),
+        _ => require_growing(states, allocation.segment),
+    }
 }
 
 fn check_rows(rows: i64, record: impl FnOnce() -> Record) -> Result<()> {

@@ -1,5 +1,6 @@
 //! What the owner knows of segments without storing it.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -13,9 +14,20 @@ use crate::Segment;
 #[derive(Debug, Default)]
 pub struct SegmentMemory {
     /// Only for segments that are not yet flushed or dropped.
-    pub(crate) activity: HashMap<SegmentId, Activity>,
+    pub(crate) entries: HashMap<SegmentId, Entry>,
+    /// Counts the calls that have replaced allocations.
+    pub(crate) sets: u64,
     /// Under a lock of its own, so that a claim can be dropped anywhere, even inside a commit.
     pub(crate) claimed: Arc<Mutex<HashSet<SegmentId>>>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Entry {
+    pub(crate) activity: Activity,
+    /// Set while the segment is known to be growing, as stored and as staged, which spares looking
+    /// it up. Staging any other state clears it, whether or not that commit succeeds.
+    pub(crate) takes_rows: Cell<bool>,
+    cleared_in: u64,
 }
 
 /// A promise that a writer may send rows to a segment until a certain time.
@@ -53,23 +65,35 @@ impl Activity {
             .map(|allocation| allocation.rows)
             .fold(self.current_rows, i64::saturating_add)
     }
+}
 
+impl Entry {
+    /// Drops the allocations, unless call number `set` has done so. It may name a segment twice.
+    pub(crate) fn clear_once(&mut self, set: u64) {
+        if std::mem::replace(&mut self.cleared_in, set) != set {
+            self.activity.allocations.clear();
+        }
+    }
+
+    /// The caller has checked that the segment takes rows.
     pub(crate) fn allocate(&mut self, allocation: Allocation) {
-        self.last_expire_time = self.last_expire_time.max(allocation.expires);
-        self.allocations.push(allocation);
+        self.takes_rows.set(true);
+        self.activity.last_expire_time = self.activity.last_expire_time.max(allocation.expires);
+        self.activity.allocations.push(allocation);
     }
 }
 
 impl SegmentMemory {
     /// The activity of `segment`, which is never behind its record.
     pub(crate) fn activity_of(&self, segment: &Segment) -> Activity {
-        let mut activity = self.activity.get(&segment.id()).cloned().unwrap_or_default();
+        let mut activity =
+            self.entries.get(&segment.id()).map(|entry| entry.activity.clone()).unwrap_or_default();
         activity.current_rows = activity.current_rows.max(segment.rows());
         activity.last_expire_time = activity.last_expire_time.max(segment.last_expire_time());
         activity
     }
 
-    pub(crate) fn entry(&mut self, id: SegmentId) -> &mut Activity {
-        self.activity.entry(id).or_default()
+    pub(crate) fn entry(&mut self, id: SegmentId) -> &mut Entry {
+        self.entries.entry(id).or_default()
     }
 }

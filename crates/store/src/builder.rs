@@ -92,11 +92,11 @@ impl Builder {
         self
     }
 
-    /// Loads the domains and becomes the owner of the root. A refused open writes nothing.
+    /// Loads the domains and becomes the owner of the root. A refused open changes no stored key.
     #[tracing::instrument(skip_all, fields(root = self.root))]
     pub async fn open(self, kv: impl Kv) -> Result<Store> {
         let layout = self.layout(&kv, Scope::All)?;
-        let lock = kv.lock(layout.own_key("owner"), self.wait).await?;
+        let lock = Owner::lock(&kv, &layout, self.wait).await?;
         let (owner, replica) = match Owner::load(&kv, &layout).await {
             Ok(loaded) => loaded,
             Err(error) => {

@@ -9,7 +9,7 @@ use segmeta_model::UnixNanos;
 use tokio::sync::{broadcast, oneshot};
 use tracing::Instrument;
 
-use crate::engine::{Backend, Mode, Shared};
+use crate::engine::{Backend, Mode, Owner, Shared};
 use crate::{Builder, Error, Feed, Handle, MetaStore, Result, Snapshot, Tx, gauges};
 
 /// The most commits that one feed can hold back.
@@ -109,7 +109,7 @@ impl Store {
             Mode::Follower(requests) => requests.clone(),
             mode => return mode.require_owner(),
         };
-        let lock = self.backend.kv.lock(self.shared.layout.own_key("owner"), LockWait::UntilFree);
+        let lock = Owner::lock(&*self.backend.kv, &self.shared.layout, LockWait::UntilFree);
         let lock = tokio::select! {
             biased;
             reason = self.stopped() => return Err(reason),

@@ -14,6 +14,7 @@ use segmeta_kv::{
 use segmeta_kv_rocksdb::RocksKv;
 use segmeta_model::keys;
 use segmeta_store::DEFAULT_ROOT;
+use segmeta_testkit::Etcd;
 use tempfile::TempDir;
 
 use crate::data::Data;
@@ -24,6 +25,7 @@ pub(crate) enum Source {
     /// For cases that time no I/O.
     Generated,
     RocksDb,
+    Etcd,
 }
 
 impl Source {
@@ -31,13 +33,19 @@ impl Source {
     pub(crate) fn full_size(self) -> usize {
         match self {
             Self::Generated | Self::RocksDb => 1_000_000,
+            Self::Etcd => 100_000,
         }
     }
 
     /// Makes a backend that holds `data`. Its files go in `folder`, since the system's temporary
     /// folder may be in memory, where a sync is free.
     pub(crate) async fn seeded(self, data: Data, folder: &Path) -> Result<Backend> {
+        let mut etcd = None;
         let (kv, directory): (Arc<dyn Kv>, _) = match self {
+            Self::Etcd => {
+                let kv = etcd.insert(Etcd::start_in(folder, 1, &[])).kv().await;
+                (seed(Arc::new(kv), data).await?, None)
+            }
             Self::Generated => {
                 let (revision, locks) = Default::default();
                 (Arc::new(GeneratedKv { data, revision, locks }), None)
@@ -47,7 +55,7 @@ impl Source {
                 (seed(Arc::new(RocksKv::open(&directory)?), data).await?, Some(directory))
             }
         };
-        Ok(Backend { kv, puts: AtomicUsize::new(0), _directory: directory })
+        Ok(Backend { kv, puts: AtomicUsize::new(0), etcd, _directory: directory })
     }
 }
 
@@ -62,6 +70,8 @@ async fn seed(kv: Arc<dyn Kv>, data: Data) -> Result<Arc<dyn Kv>> {
 pub(crate) struct Backend {
     kv: Arc<dyn Kv>,
     puts: AtomicUsize,
+    /// The server, if the backend is etcd.
+    pub(crate) etcd: Option<Etcd>,
     _directory: Option<TempDir>,
 }
 

@@ -18,7 +18,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use tokio::runtime::Runtime;
 
-use crate::backend::Source::{self, Generated, RocksDb};
+use crate::backend::Source::{self, Etcd, Generated, RocksDb};
 use crate::cases::{load, memory, reads, writes};
 use crate::data::Data;
 use crate::report::{Measurement, Row};
@@ -49,6 +49,13 @@ const CASES: &[(&str, Source, Run, Option<f64>)] = &[
     ("writes_64_rocksdb", RocksDb, writes::state_changes::<64>, Some(15.0)),
     ("flush_64_rocksdb", RocksDb, writes::flush_reports::<64>, None),
     ("read_p99_under_writes_rocksdb", RocksDb, writes::read_p99::<64>, None),
+    ("load_etcd", Etcd, load::against_bare_read, Some(0.8)),
+    ("takeover", Etcd, load::takeover, Some(30.0)),
+    ("writes_1_etcd", Etcd, writes::state_changes::<1>, Some(0.9)),
+    ("writes_64_etcd", Etcd, writes::state_changes::<64>, Some(15.0)),
+    ("writes_vs_floor_etcd", Etcd, writes::against_bare_transactions::<64>, Some(0.7)),
+    ("flush_64_etcd", Etcd, writes::flush_reports::<64>, Some(6.0)),
+    ("read_p99_under_writes", Etcd, writes::read_p99::<64>, Some(100.0)),
 ];
 
 const SMALL: usize = 10_000;

@@ -36,6 +36,10 @@ struct Architecture;
 #[doc = include_str!("../../../docs/writing-a-coordinator.md")]
 struct WritingACoordinator;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/etcd.md")]
+struct Etcd;
+
 /// How much work the demo does.
 #[derive(Clone, Copy, Debug)]
 pub struct Workload {
@@ -85,7 +89,7 @@ async fn open(folder: &Path) -> Result<Meta> {
 }
 
 async fn close(meta: Meta) {
-    meta.store().clone().close().await;
+    meta.clone().close().await;
 }
 
 /// Runs the writers beside the reader. Returns the channels that they filled.

@@ -26,6 +26,7 @@ macro_rules! on_each_backend {
     ($($test:ident),* $(,)?) => {
         $crate::on_each_backend!(@on memory: $($test),*);
         $crate::on_each_backend!(@on rocksdb: $($test),*);
+        $crate::on_each_backend!(@on etcd: $($test),*);
     };
 }
 

@@ -1,6 +1,6 @@
 //! Index definitions and builds.
 
-use segmeta_model::{IndexInfo, IndexState, KeyValuePair, SegmentIndex};
+use segmeta_model::{IndexInfo, IndexState, SegmentIndex};
 
 use super::{FindingKind as Kind, Findings, Subject};
 use crate::MetaSnapshot;
@@ -28,15 +28,11 @@ pub(super) fn check(meta: &MetaSnapshot, findings: &mut Findings) {
 }
 
 fn check_definition(meta: &MetaSnapshot, index: &IndexInfo, findings: &mut Findings) {
-    fn json_path(index: &IndexInfo) -> Option<&str> {
-        KeyValuePair::find(&index.index_params, "json_path")
-    }
     let siblings = meta.indexes.live_definitions(index.collection_id).map(|it| &it.index_info);
     for older in siblings.filter(|other| other.index_id < index.index_id) {
-        let paths_differ = json_path(older).zip(json_path(index)).is_some_and(|(a, b)| a != b);
         let kind = if older.index_name == index.index_name {
             Kind::DuplicateIndexName
-        } else if older.field_id == index.field_id && !paths_differ {
+        } else if older.overlaps(index) {
             Kind::DuplicateIndexField
         } else {
             continue;

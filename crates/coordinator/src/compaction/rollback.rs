@@ -98,9 +98,20 @@ fn live_inputs(segments: &SegmentMeta, task: &CompactionTask) -> Vec<SegmentId> 
 
 /// Whether a failed task, as Milvus may leave one, still has outputs that must go or be published.
 pub(crate) fn owes_rollback(segments: &SegmentMeta, task: &CompactionTask) -> bool {
-    let is_owed = |output: &&Segment| is_draft(output) || !live_inputs(segments, task).is_empty();
+    let is_owed = |output: &&Segment| {
+        (is_draft(output) && is_clustered_by(task, output))
+            || !live_inputs(segments, task).is_empty()
+    };
     matches!(task.state, State::Failed | State::Timeout)
         && live_outputs(segments, task).iter().any(is_owed)
+}
+
+/// Whether `segment` is an output of this clustering or the sorted copy of one, and not something
+/// that a later compaction made of those.
+fn is_clustered_by(task: &CompactionTask, segment: &Segment) -> bool {
+    let is_ours =
+        |parent| task.input_segments.contains(parent) || task.tmp_segments.contains(parent);
+    task.r#type == CompactionType::Clustering && segment.parents().iter().all(is_ours)
 }
 
 /// Leaves exactly one copy of a failed task's rows live: its inputs if they are whole.
@@ -129,12 +140,12 @@ pub(crate) fn roll_back(tx: &mut Tx<'_>, task: &CompactionTask) -> Result<()> {
     }
     // Only Milvus retires some inputs and stops. The outputs are then the one whole copy.
     for &id in &outputs {
-        segments.update(id, |info| {
-            if task.r#type == CompactionType::Clustering {
+        if is_clustered_by(task, segments.require(id)?) {
+            segments.update(id, |info| {
                 (info.is_invisible, info.level, info.partition_stats_version) =
                     (false, SegmentLevel::L1, PlanId(0));
-            }
-        })?;
+            })?;
+        }
     }
     drop_segments(tx, Filter::new().ids(inputs), "its input has been replaced")
 }

@@ -3,8 +3,8 @@
 use segmeta_channel::ChannelMeta;
 use segmeta_collection::CollectionMeta;
 use segmeta_model::{Binlog, Channel, MsgPosition, PartitionId, SegmentId};
-use segmeta_segment::{FlushReport, FlushStage, LogKind, Logs, SegmentMeta};
-use segmeta_store::{Record, Result};
+use segmeta_segment::{FlushReport, FlushStage, LogKind, Logs, Segment, SegmentMeta};
+use segmeta_store::{Record, Result, Tx};
 
 use crate::drops::end_work_on;
 use crate::lineage::{descendants, is_draft};
@@ -49,7 +49,14 @@ impl Meta {
                     return Err(segment_record(id)
                         .conflict("its rows have another copy, which these deletes would miss"));
                 }
+                let is_unexpected =
+                    !was_live && segment.file_count() == 0 && !report.logs.insert.is_empty();
+                let segment = segment.clone();
                 segments.report_flush(report)?;
+                if is_unexpected && is_still_written(tx, &segment)? {
+                    return Err(segment_record(id)
+                        .conflict("it was dropped while it had no rows, so these would be lost"));
+                }
                 if was_live && is_drop {
                     end_work_on(tx, &[id], "its segment was dropped")
                 } else {
@@ -124,4 +131,11 @@ impl Meta {
             })
             .await
     }
+}
+
+/// Whether the channel and the partition of `segment` are in use, and so are their rows.
+fn is_still_written(tx: &Tx<'_>, segment: &Segment) -> Result<bool> {
+    let is_live =
+        tx.get::<CollectionMeta>()?.is_partition_live(segment.collection(), segment.partition());
+    Ok(is_live && !tx.get::<ChannelMeta>()?.is_dropped(segment.channel()))
 }

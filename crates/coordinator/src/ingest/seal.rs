@@ -6,7 +6,7 @@ use segmeta_collection::CollectionMeta;
 use segmeta_model::{
     Channel, CollectionId, SegmentId, SegmentLevel, SegmentState, Timestamp, UnixNanos,
 };
-use segmeta_segment::{Activity, Allocations, Group, Segment, SegmentEditor, SegmentMeta};
+use segmeta_segment::{Activity, Allocations, Filter, Group, Segment, SegmentEditor, SegmentMeta};
 use segmeta_store::{Record, Result};
 
 use crate::{IngestPolicy, Meta, segment_record};
@@ -25,7 +25,8 @@ pub struct Tick {
 
 impl Meta {
     /// Takes a worker's word that it has read `channel` up to `time`, and that `rows` counts the
-    /// rows of **every** unflushed segment for which it has seen any.
+    /// rows of **every** unflushed segment for which it has seen any. A segment counts until its
+    /// final report has been acknowledged.
     ///
     /// This expires allocations, applies the seal policies, and says what to flush. The counts come
     /// with the time because a sealed segment without rows is dropped. It waits for the store only
@@ -48,8 +49,11 @@ impl Meta {
         let is_empty = |segment: &Segment, activity: &Activity| {
             has_all_rows(segment, activity, time) && activity.current_rows == 0
         };
+        let is_flushing = |segment: &Segment| segment.state() == SegmentState::Flushing;
         if !tick.sealed.is_empty()
-            || open.iter().any(|(segment, activity)| is_empty(segment, activity))
+            || open
+                .iter()
+                .any(|(segment, activity)| is_flushing(segment) || is_empty(segment, activity))
         {
             let close = |segments: &mut SegmentEditor<'_>| {
                 tick.sealed.retain(|id| {
@@ -63,6 +67,10 @@ impl Meta {
                         tick.dropped.push(segment.id());
                     }
                 }
+                // Milvus passes through this state after the final report, and may have stopped in it.
+                let flushing =
+                    Filter::new().channel(channel.clone()).states([SegmentState::Flushing]);
+                segments.update_where(&flushing, |info| info.state = SegmentState::Flushed)?;
                 segments.drop_segments(&tick.dropped)
             };
             self.segments.commit(close).await?;

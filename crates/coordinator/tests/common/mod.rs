@@ -83,7 +83,7 @@ impl World {
     pub async fn restart(self) -> Self {
         let Self { meta, kv, clock, site, objects } = self;
         let config = meta.config().clone();
-        meta.store().clone().close().await;
+        meta.clone().close().await;
         drop((meta, kv));
         Self::start(site, clock, objects, config).await
     }

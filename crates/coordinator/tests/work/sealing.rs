@@ -92,6 +92,13 @@ async fn an_empty_sealed_segment_is_dropped(site: Site) {
     assert_eq!(world.twice(async |meta| meta.seal_collection(shard.collection).await).await, [id]);
     assert_eq!(tick_after(&world, &shard, 1, &[]).await.dropped, []);
     assert_eq!(tick_after(&world, &shard, 2, &[]).await.dropped, [id]);
+
+    // A worker that failed to count its rows must not be told that they are stored.
+    let insert = vec![FieldBinlog::new(FieldId(0), [Binlog::new(LogId(2), 5, 40)])];
+    let position = MsgPosition::new(shard.channel.clone(), [1], Timestamp(1));
+    let logs = Logs { insert, ..Logs::default() };
+    let late = FlushReport { segment: id, logs, rows: 5, position, ..FlushReport::default() };
+    assert_fails!(world.meta.report_flush(late).await, Conflict);
     assert_eq!(world.reopen().await.live(&shard), []);
 }
 

@@ -59,4 +59,15 @@ impl IndexInfo {
     pub fn index_type(&self) -> Option<&str> {
         KeyValuePair::find(&self.index_params, "index_type")
     }
+
+    /// The path into a JSON field that it covers, if it covers only one.
+    pub fn json_path(&self) -> Option<&str> {
+        KeyValuePair::find(&self.index_params, "json_path")
+    }
+
+    /// Whether both cover the same field, other than by different paths into it.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let paths = self.json_path().zip(other.json_path());
+        self.field_id == other.field_id && paths.is_none_or(|(ours, theirs)| ours == theirs)
+    }
 }

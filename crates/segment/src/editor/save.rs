@@ -8,6 +8,7 @@ use segmeta_store::{Order, Result};
 
 use super::{SegmentEditor, rules};
 use crate::key::Part;
+use crate::memory::Entry;
 use crate::packed::PackedLogs;
 use crate::tree::is_open;
 use crate::{LogKind, Logs, Segment, SegmentKey, record};
@@ -108,7 +109,10 @@ impl SegmentEditor<'_> {
 
     /// Stores the latest expiry, and refuses to close a segment that rows may still be sent to.
     fn settle_allocations(&self, info: &mut SegmentInfo) -> Result<()> {
-        let Some(activity) = self.0.memory().activity.get(&info.id) else { return Ok(()) };
+        let Some(Entry { activity, takes_rows, .. }) = self.0.memory().entries.get(&info.id) else {
+            return Ok(());
+        };
+        takes_rows.set(takes_rows.get() && info.state == SegmentState::Growing);
         info.last_expire_time = info.last_expire_time.max(activity.last_expire_time);
         let covered = info.dml_position.as_ref().map(|position| position.timestamp);
         match activity.allocations.iter().find(|allocation| Some(allocation.expires) > covered) {
@@ -121,8 +125,9 @@ impl SegmentEditor<'_> {
     }
 
     fn forget_activity(&mut self, id: SegmentId) {
-        if self.0.memory().activity.contains_key(&id) {
-            self.0.when_durable(move |memory| drop(memory.activity.remove(&id)));
+        if let Some(entry) = self.0.memory().entries.get(&id) {
+            entry.takes_rows.set(false);
+            self.0.when_durable(move |memory| drop(memory.entries.remove(&id)));
         }
     }
 }

@@ -94,6 +94,13 @@ impl Control {
         }
     }
 
+    pub(super) fn require_no_milvus(&self) -> Result<()> {
+        let running = |key: &Vec<u8>| {
+            Err(Error::MilvusRunning { key: String::from_utf8_lossy(key).into_owned() })
+        };
+        self.sessions.first().map_or(Ok(()), running)
+    }
+
     /// The head; the default one if segmeta has never written here.
     pub(super) fn head(&self, layout: &Layout) -> Result<Head> {
         #[derive(Deserialize)]

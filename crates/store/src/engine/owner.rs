@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use segmeta_kv::{Guard, Kv, KvError, Revision, Txn, Write};
+use segmeta_kv::{Guard, Kv, KvError, Lock, LockWait, Revision, Txn, Write};
 use segmeta_model::keys;
 
 use super::control::{Control, HEAD, Head};
@@ -50,6 +50,25 @@ pub(super) enum Outcome {
 }
 
 impl Owner {
+    /// Takes the owner's lock. That can be a write, so a root that Milvus or a later version uses is
+    /// refused first.
+    pub(crate) async fn lock(
+        kv: &dyn Kv,
+        layout: &Layout,
+        wait: LockWait,
+    ) -> Result<Box<dyn Lock>> {
+        match Control::read(kv, layout).await {
+            Ok(control) => {
+                control.require_no_milvus()?;
+                control.head(layout)?;
+            }
+            // A standby outlasts an outage, and the claim checks all this again.
+            Err(Error::Backend(KvError::Unreachable(_))) if wait == LockWait::UntilFree => {}
+            Err(error) => return Err(error),
+        }
+        Ok(kv.lock(layout.own_key("owner"), wait).await?)
+    }
+
     /// Loads the root and takes it over. Loading comes first, so that a failed open writes nothing.
     pub(crate) async fn load(kv: &dyn Kv, layout: &Arc<Layout>) -> Result<(Self, Replica)> {
         let mut replica = Replica::load(kv, layout).await?;
@@ -88,9 +107,7 @@ impl Owner {
         layout: &Arc<Layout>,
         mut seen: Control,
     ) -> Result<Option<(Self, Revision)>> {
-        if let Some(key) = seen.sessions.first() {
-            return Err(Error::MilvusRunning { key: String::from_utf8_lossy(key).into_owned() });
-        }
+        seen.require_no_milvus()?;
         let mut head = seen.head(layout)?.succeeded();
         let mut unapplied = VecDeque::new();
         match head.sealed.as_ref().map(|seal| seen.journal(layout, seal)).transpose()? {

@@ -6,19 +6,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-use segmeta_kv::{KeyRange, KvExt};
-use segmeta_model::{CollectionId, SegmentInfo, Timestamp, keys};
-use segmeta_segment::SegmentKey;
+use segmeta_kv::{KeyRange, Kv, KvExt, Txn};
+use segmeta_model::{CollectionId, SegmentInfo, SegmentState, Timestamp, keys};
+use segmeta_segment::{Logs, SegmentKey};
 use segmeta_store::DEFAULT_ROOT;
 
 use super::reads::{collection_rows, random_collections};
 use crate::baseline;
-use crate::data::{Data, KEYS_PER_SEGMENT, LOG_FAMILIES};
+use crate::data::{Data, KEYS_PER_SEGMENT, LOG_FAMILIES, puts};
 use crate::pair::{Pair, Update, agree, commit};
 use crate::report::{Measurement, Unit, quantile, repeat};
 use crate::stage::Stage;
 
 const REPEATS: usize = 5;
+const MIN_COMMITS_EACH: usize = 50;
 /// How long the writers of one side run beside the reader.
 const READ_WINDOW: Duration = Duration::from_millis(500);
 const READ_INTERVAL: Duration = Duration::from_micros(500);
@@ -31,6 +32,34 @@ enum Side {
 
 pub(crate) fn state_changes<const WRITERS: usize>(stage: &mut Stage) -> Result<Vec<Measurement>> {
     throughput(stage.pair()?, WRITERS, 1, |_, segment| Update::Seal(segment.id))
+}
+
+/// State changes, against one client that sends the same puts in unguarded transactions of `WRITERS`.
+pub(crate) fn against_bare_transactions<const WRITERS: usize>(
+    stage: &mut Stage,
+) -> Result<Vec<Measurement>> {
+    let pair = stage.pair()?;
+    repeat(Unit::PerSecond, REPEATS, || {
+        pair.with_growing(WRITERS * MIN_COMMITS_EACH, |growing| {
+            let seals = |own: &[SegmentInfo]| {
+                Vec::from_iter(own.iter().map(|info| Update::Seal(info.id))).into_iter()
+            };
+            let ours =
+                write(pair, Side::Ours, growing.chunks(MIN_COMMITS_EACH).map(seals).collect(), 1)?;
+
+            let sealed = |info: &SegmentInfo| {
+                let info = SegmentInfo { state: SegmentState::Sealed, ..info.clone() };
+                puts(baseline::ROOT, &info, &Logs::default())
+            };
+            let txns: Vec<_> =
+                growing.chunks(WRITERS).map(|run| Txn::new(run.iter().flat_map(sealed))).collect();
+            let start = Instant::now();
+            for txn in txns {
+                pair.runtime.block_on(pair.backend.commit(txn))?;
+            }
+            Ok([ours, growing.len() as f64 / start.elapsed().as_secs_f64()])
+        })
+    })
 }
 
 pub(crate) fn flush_reports<const WRITERS: usize>(stage: &mut Stage) -> Result<Vec<Measurement>> {
@@ -109,7 +138,7 @@ fn throughput(
     keys: usize,
     update: impl Fn(Data, &SegmentInfo) -> Update,
 ) -> Result<Vec<Measurement>> {
-    let each = (1_000 / writers).max(50);
+    let each = (1_000 / writers).max(MIN_COMMITS_EACH);
     repeat(Unit::PerSecond, REPEATS, || {
         pair.with_growing(writers * each, |growing| {
             let updates: Vec<_> = growing.iter().map(|info| update(pair.data, info)).collect();

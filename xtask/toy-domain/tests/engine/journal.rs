@@ -88,8 +88,9 @@ impl Trials {
                 assert_eq!(&contents(&reader.snapshot()), expected, "{case}");
                 let owner = builder.clone().open(kv.clone()).await.unwrap();
                 assert_eq!(&contents(&owner.snapshot()), expected, "{case}");
-                let own = dump(&self.site, &format!("r{:04}/segmeta/", self.count)).await;
-                assert_eq!(own.len(), 1, "{case}: more than the head is left");
+                let own =
+                    dump(&self.site, &format!("r{:04}/segmeta/store/journal/", self.count)).await;
+                assert_eq!(own.len(), 0, "{case}: a journal part is left");
                 let reader = builder.open_read_only(kv).await.unwrap();
                 assert_eq!(&contents(&reader.snapshot()), expected, "{case}");
             }
@@ -187,5 +188,5 @@ async fn a_journal_that_milvus_ran_on_is_a_conflict(site: Site) {
     let store = builder().discard_conflicting_journal().open(site.kv().await).await.unwrap();
     assert_marked(&store, &site, &marked(&reader)).await;
     assert_eq!(store.snapshot().conflicting_journal(), []);
-    assert_eq!(dump(&site, "by-dev/segmeta/").await.len(), 1);
+    assert_eq!(dump(&site, "by-dev/segmeta/store/journal/").await.len(), 0);
 }

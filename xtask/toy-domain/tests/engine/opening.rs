@@ -120,11 +120,10 @@ async fn an_owner_locks_loads_and_claims_before_it_writes() {
     let (mut kv, mut order) = (MockKv::new(), Sequence::new());
     let head = b"by-dev/segmeta/store/head";
     kv.expect_limits().return_const(Limits::NONE);
+    let nothing = |_| Ok(stream::iter([Ok(Page::default())]).boxed());
+    kv.expect_scan().once().in_sequence(&mut order).returning(nothing);
     kv.expect_lock().once().in_sequence(&mut order).returning(|_, _| Ok(Box::new(())));
-    kv.expect_scan()
-        .times(2)
-        .in_sequence(&mut order)
-        .returning(|_| Ok(stream::iter([Ok(Page::default())]).boxed()));
+    kv.expect_scan().times(2).in_sequence(&mut order).returning(nothing);
     kv.expect_commit()
         .withf(move |txn| txn.writes.len() == 1 && txn.guards.contains(&Guard::absent(head)))
         .once()
