@@ -1,5 +1,6 @@
 //! The project's commands. This crate needs only Rust, so it can install what the others need.
 
+mod interop;
 mod layering;
 mod packages;
 mod rocksdb;
@@ -15,7 +16,9 @@ usage: cargo xtask COMMAND
   demo          load real Milvus metadata into RocksDB and work on it
   ci            check formatting, layering, lints and docs, then run every test
   bench [CASE]  compare with the one-lock design; writes target/bench.json
+  chaos         put an owner and a standby on etcd through 200 faults; --faults N, --seed S
   simulate      run 10,000 seeds of the simulation; --seeds N, or --seed S to replay one
+  interop       follow a real Milvus through a workload, then take turns with it
   setup         only install what the build needs";
 
 fn main() -> Result<()> {
@@ -24,8 +27,9 @@ fn main() -> Result<()> {
     shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     match arguments.split_first().map(|(command, rest)| (command.as_str(), rest)) {
         Some(("ci", [])) => ci(&shell),
+        Some(("interop", [])) => set_up(&shell).and_then(|()| interop::run(&shell)),
         Some(("setup", [])) => set_up(&shell),
-        Some((program @ ("demo" | "bench" | "simulate"), rest)) => {
+        Some((program @ ("demo" | "bench" | "chaos" | "simulate"), rest)) => {
             set_up(&shell)?;
             let package = format!("segmeta-{program}");
             Ok(cmd!(shell, "cargo run --release --package {package} -- {rest...}").run()?)

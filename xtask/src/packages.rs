@@ -15,6 +15,13 @@ pub(crate) const ETCD: &[Package] = &[
     ("etcd-server", "is what the etcd tests run against"),
 ];
 
+pub(crate) const MILVUS: &[Package] = &[
+    ("python3-venv", "makes the environment that Milvus is installed in"),
+    ("etcd-client", "lists and dumps Milvus's keys"),
+    ("util-linux", "has unshare, which keeps Milvus off the network"),
+    ("mount", "gives Milvus its folders"),
+];
+
 /// Installs those of `packages` that are missing, or says how to.
 pub(crate) fn install(shell: &Shell, packages: &[Package]) -> Result<()> {
     if !succeeds(shell, "apt-get", &["--version"]) {
