@@ -36,7 +36,9 @@
 //! - A tombstone counts as a deleted key. Removals here delete keys for real.
 //!
 //! Through Milvus 2.6, RootCoord also keeps each key's history under `snapshots/`. This crate
-//! neither reads, writes nor removes that history: the plain key is always the current one.
+//! neither reads, writes nor removes that history: what Milvus last wrote is in the plain key too.
+//! **Milvus 2.3.5 loads its collections from the history, so it does not see changes made here.**
+//! Later versions' code reads the plain keys; that has not been tested with a running one.
 
 mod collection;
 mod database;
