@@ -29,7 +29,7 @@ impl ColumnGroup {
                 ))
             };
             Ok(Self {
-                columns: payload::read(file, &mut { limits })?
+                columns: payload::read(file, limits)?
                     .into_iter()
                     .map(named)
                     .collect::<Result<_, Fault>>()?,
@@ -62,6 +62,10 @@ fn write(
     rows: &[u32],
     codec: Codec,
 ) -> Result<usize, Fault> {
+    let own = || columns.iter().map(|(field, _)| field.id());
+    if columns.is_empty() || !all_groups.iter().any(|group| own().eq(group.iter().copied())) {
+        return Err(Fault::malformed("its column group is not among those of the segment"));
+    }
     let with_id = |(field, _): &(&Field, &Column)| {
         let mut arrow = field.arrow().clone();
         arrow.metadata_mut().insert(PARQUET_FIELD_ID_META_KEY.to_owned(), field.id().to_string());

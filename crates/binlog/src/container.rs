@@ -21,7 +21,6 @@ const FIXED_PARTS: [u8; 8] = [52, 16, 16, 16, 16, 16, 16, 16];
 pub(crate) enum Event {
     Descriptor = 0,
     Insert = 1,
-    #[allow(dead_code)]
     Delete = 2,
 }
 

@@ -121,7 +121,8 @@ fn vector_width(data_type: DataType, dimension: u32) -> Result<i32, Fault> {
         DataType::FloatVector => 32,
         other => return Err(Fault::Unsupported(format!("the vector type {other}"))),
     };
-    let width = i32::try_from(u64::from(dimension) * bits / 8).ok().filter(|width| *width > 0);
+    let bits: u64 = u64::from(dimension) * bits;
+    let width = i32::try_from(bits / 8).ok().filter(|width| *width > 0 && bits.is_multiple_of(8));
     width.ok_or_else(|| {
         Fault::malformed(format_args!("{dimension} is no dimension for a {data_type}"))
     })

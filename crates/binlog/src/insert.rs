@@ -53,6 +53,10 @@ impl InsertLog {
         rows: &[u32],
         codec: Codec,
     ) -> Result<usize, Error> {
+        if field.data_type() == DataType::ArrayOfVector && field.is_nullable() {
+            let what = "a nullable array of vectors in storage version 1";
+            return Err(Fault::Unsupported(what.into()).writing(field.id()));
+        }
         let size = field.memory_size(column, rows);
         let extras = Extras {
             nullable: Some(field.is_nullable()),

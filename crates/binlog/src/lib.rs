@@ -3,6 +3,13 @@
 //! Values stay the bytes that Parquet stores, in a [`Column`], so that moving them costs a copy and
 //! nothing else. A bad file gives an [`Error`] that names it.
 //!
+//! | Folder | Type |
+//! | --- | --- |
+//! | `insert_log` | [`InsertLog`] in storage version 1, [`ColumnGroup`] in version 2 |
+//! | `delta_log` | [`DeltaLog`] |
+//! | `stats_log` | [`KeyStats`] |
+//! | `bm25_stats` | [`Bm25Stats`] |
+//!
 //! ```
 //! use segmeta_binlog::{Codec, Column, Field, InsertLog, Limits, Origin};
 //! use segmeta_model::{DataType, FieldId, FieldSchema};
@@ -19,18 +26,28 @@
 //! # Ok::<(), segmeta_binlog::Error>(())
 //! ```
 
+mod bloom;
+mod bm25;
 mod column;
 mod column_group;
 mod container;
+mod delta;
 mod error;
 mod field;
 mod insert;
+mod key;
+mod key_stats;
 mod payload;
 
+pub use bloom::BloomKind;
+pub use bm25::Bm25Stats;
 pub use column::{Column, ColumnBuilder, Shape};
 pub use column_group::ColumnGroup;
 pub use container::Origin;
+pub use delta::DeltaLog;
 pub use error::{Error, Fault};
 pub use field::Field;
 pub use insert::InsertLog;
+pub use key::KeyType;
+pub use key_stats::KeyStats;
 pub use payload::{Codec, Limits};

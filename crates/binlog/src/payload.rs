@@ -1,6 +1,6 @@
 //! Parquet files, page by page.
 //!
-//! The parquet crate handles footers, page headers and every encoding. What it would copy value by
+//! The parquet crate handles footers, page headers and dictionaries. What it would copy value by
 //! value, a plain page of fixed-width values, is shared on reading and gathered directly on writing.
 
 mod page;
@@ -39,8 +39,25 @@ impl Default for Limits {
     }
 }
 
-/// Takes `amount` out of what is `left` of a limit.
-fn spend(left: &mut usize, amount: usize, unit: &'static str) -> Result<(), Fault> {
-    *left = left.checked_sub(amount).ok_or(Fault::TooLarge { limit: *left, unit })?;
-    Ok(())
+/// What is left of one of the [`Limits`].
+#[derive(Clone, Copy)]
+struct Allowance {
+    limit: usize,
+    left: usize,
+    unit: &'static str,
+}
+
+impl Allowance {
+    fn new(limit: usize, unit: &'static str) -> Self {
+        Self { limit, left: limit, unit }
+    }
+
+    fn exceeded(&self) -> Fault {
+        Fault::TooLarge { limit: self.limit, unit: self.unit }
+    }
+
+    fn spend(&mut self, amount: usize) -> Result<(), Fault> {
+        self.left = self.left.checked_sub(amount).ok_or_else(|| self.exceeded())?;
+        Ok(())
+    }
 }

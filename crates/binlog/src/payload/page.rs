@@ -10,12 +10,15 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::Allowance;
 use crate::Fault;
 
 /// Up to this ratio a frame's word on its size is taken, and its buffer is allocated at once.
 const CREDIBLE_RATIO: usize = 64;
+/// What a page may hold beside its values: levels, and a dictionary's unused entries.
+const PAGE_SLACK: usize = 4 << 20;
 
-/// The pages of a column chunk, each of at most `limit` bytes.
+/// The pages of a column chunk, none much larger than what is left of `bytes`.
 ///
 /// The parquet crate would allocate whatever a page's header claims, so it is told that the pages
 /// are not compressed, and they are decompressed here.
@@ -23,7 +26,7 @@ pub(super) fn pages(
     file: &Bytes,
     chunk: &ColumnChunkMetaData,
     rows: usize,
-    limit: usize,
+    bytes: Allowance,
 ) -> Result<impl Iterator<Item = Result<Page, Fault>> + use<>, Fault> {
     let mut zstd = match chunk.compression() {
         Compression::UNCOMPRESSED => None,
@@ -37,8 +40,22 @@ pub(super) fn pages(
     }
     let raw = chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?;
     let reader = SerializedPageReader::new(Arc::new(file.clone()), &raw, rows, None)?;
+    let mut levels_left = chunk.num_values();
     Ok(reader.map(move |page| {
         let mut page = page?;
+        // Milvus writes no others, and their decoders allocate whatever the page claims.
+        if !matches!(
+            page.encoding(),
+            Encoding::PLAIN | Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY | Encoding::RLE
+        ) {
+            return Err(Fault::Unsupported(format!("the encoding {}", page.encoding())));
+        }
+        if page.is_data_page() {
+            levels_left = levels_left.saturating_sub(page.num_values().into());
+            if levels_left < 0 {
+                return Err(Fault::malformed("a column has more values than its footer counts"));
+            }
+        }
         let (body, levels) = match &mut page {
             Page::DataPageV2 { is_compressed: false, .. } => return Ok(page),
             Page::DataPageV2 { buf, def_levels_byte_len, rep_levels_byte_len, .. } => {
@@ -48,7 +65,7 @@ pub(super) fn pages(
         };
         if let Some(zstd) = &mut zstd {
             let (levels, frame) = body.split_at_checked(levels).ok_or(Fault::Truncated)?;
-            let values = decompress(zstd, frame, limit)?;
+            let values = decompress(zstd, frame, bytes)?;
             *body = if levels.is_empty() { values } else { [levels, &values].concat() }.into();
         }
         Ok(page)
@@ -58,8 +75,9 @@ pub(super) fn pages(
 fn decompress(
     zstd: &mut zstd::bulk::Decompressor<'_>,
     frame: &[u8],
-    limit: usize,
+    bytes: Allowance,
 ) -> Result<Vec<u8>, Fault> {
+    let limit = bytes.left.saturating_add(PAGE_SLACK);
     let failed = |error| Fault::malformed(format_args!("a page does not decompress: {error}"));
     let is_one_frame = zstd::zstd_safe::find_frame_compressed_size(frame) == Ok(frame.len());
     let values = match zstd::zstd_safe::get_frame_content_size(frame) {
@@ -80,7 +98,7 @@ fn decompress(
             values
         }
     };
-    if values.len() > limit { Err(Fault::TooLarge { limit, unit: "bytes" }) } else { Ok(values) }
+    if values.len() > limit { Err(bytes.exceeded()) } else { Ok(values) }
 }
 
 /// The values of a page that holds just `width` plain bytes for each row, and so no null.

@@ -11,16 +11,35 @@ use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
 use super::page::{Replay, pages, plain_values};
-use super::{Limits, spend};
+use super::{Allowance, Limits};
 use crate::{Column, ColumnBuilder, Fault, Shape};
 
 const ROWS_AT_ONCE: usize = 4096;
-/// What a page may hold beside its values: levels, and a dictionary's unused entries.
-const PAGE_SLACK: usize = 4 << 20;
+/// Enough for fifty columns in a file of 4 GiB. A footer takes many times its size once parsed.
+const FOOTER_BYTES: usize = 16 << 20;
+
+/// Each column with its field id.
+type Columns = Vec<(Option<i32>, Column)>;
+
+/// What a file may still unpack to.
+struct Budget {
+    rows: Allowance,
+    bytes: Allowance,
+}
+
+impl From<Limits> for Budget {
+    fn from(limits: Limits) -> Self {
+        Self {
+            rows: Allowance::new(limits.rows, "rows"),
+            bytes: Allowance::new(limits.bytes, "bytes"),
+        }
+    }
+}
 
 /// The columns of the payloads of a log's events, end to end.
-pub(crate) fn read_events(payloads: Vec<Bytes>, mut limits: Limits) -> Result<Vec<Column>, Fault> {
-    let mut events = payloads.into_iter().map(|payload| read(payload, &mut limits));
+pub(crate) fn read_events(payloads: Vec<Bytes>, limits: Limits) -> Result<Vec<Column>, Fault> {
+    let mut budget = limits.into();
+    let mut events = payloads.into_iter().map(|payload| read_within(payload, &mut budget));
     let mut columns: Vec<Column> =
         events.next().transpose()?.into_iter().flatten().map(|(_, column)| column).collect();
     for event in events {
@@ -34,23 +53,40 @@ pub(crate) fn read_events(payloads: Vec<Bytes>, mut limits: Limits) -> Result<Ve
     Ok(columns)
 }
 
-/// Each column with its field id. What they hold is taken out of `limits`.
-pub(crate) fn read(file: Bytes, limits: &mut Limits) -> Result<Vec<(Option<i32>, Column)>, Fault> {
+pub(crate) fn read(file: Bytes, limits: Limits) -> Result<Columns, Fault> {
+    read_within(file, &mut limits.into())
+}
+
+fn read_within(file: Bytes, budget: &mut Budget) -> Result<Columns, Fault> {
     if file.ends_with(b"PARE") {
         return Err(Fault::Encrypted);
     }
+    let footer = match file.strip_prefix(b"PAR1").and_then(<[u8]>::last_chunk) {
+        Some(&[a, b, c, d, b'P', b'A', b'R', b'1']) => u32::from_le_bytes([a, b, c, d]),
+        _ => return Err(Fault::malformed("it does not begin and end as Parquet does")),
+    };
+    if footer as usize > FOOTER_BYTES {
+        return Err(Fault::malformed(format_args!("its footer claims {footer} bytes")));
+    }
     // The parquet crate's decoders assert on some damaged input.
-    catch_unwind(AssertUnwindSafe(|| read_columns(&file, limits)))
+    catch_unwind(AssertUnwindSafe(|| read_columns(&file, budget)))
         .unwrap_or_else(|_| Err(Fault::malformed("its Parquet data is damaged")))
 }
 
-fn read_columns(file: &Bytes, limits: &mut Limits) -> Result<Vec<(Option<i32>, Column)>, Fault> {
+fn read_columns(file: &Bytes, budget: &mut Budget) -> Result<Columns, Fault> {
     let metadata = ParquetMetaDataReader::new().parse_and_finish(file)?;
     let schema = metadata.file_metadata().schema_descr();
     let count =
         |rows: i64| usize::try_from(rows).map_err(|_| Fault::malformed("a row count is negative"));
     let rows = count(metadata.file_metadata().num_rows())?;
-    spend(&mut limits.rows, rows, "rows")?;
+    budget.rows.spend(rows)?;
+    let in_groups = metadata
+        .row_groups()
+        .iter()
+        .try_fold(0, |sum: i64, group| sum.checked_add(group.num_rows()));
+    if in_groups != Some(metadata.file_metadata().num_rows()) {
+        return Err(Fault::malformed(format_args!("its row groups do not add up to {rows} rows")));
+    }
 
     let mut columns = Vec::new();
     for (position, descriptor) in schema.columns().iter().enumerate() {
@@ -59,26 +95,23 @@ fn read_columns(file: &Bytes, limits: &mut Limits) -> Result<Vec<(Option<i32>, C
             descriptor,
             shape,
             builder: ColumnBuilder::new(shape),
-            rows_left: rows,
-            bytes_left: &mut limits.bytes,
+            rows_left: 0,
+            bytes: &mut budget.bytes,
         };
         for group in metadata.row_groups().iter().filter(|group| group.num_rows() != 0) {
             let chunk = group
                 .columns()
                 .get(position)
                 .ok_or_else(|| Fault::malformed("a row group lacks a column"))?;
-            decoder.chunk(pages(
-                file,
-                chunk,
-                count(group.num_rows())?,
-                decoder.bytes_left.saturating_add(PAGE_SLACK),
-            )?)?;
-        }
-        if decoder.rows_left > 0 {
-            return Err(Fault::malformed(format_args!(
-                "a column lacks {} of the {rows} rows that its footer counts",
-                decoder.rows_left
-            )));
+            decoder.rows_left = count(group.num_rows())?;
+            decoder.check_levels(count(chunk.num_values())?)?;
+            decoder.chunk(pages(file, chunk, decoder.rows_left, *decoder.bytes)?)?;
+            if decoder.rows_left > 0 {
+                return Err(Fault::malformed(format_args!(
+                    "a column lacks {} of the rows that its footer counts",
+                    decoder.rows_left
+                )));
+            }
         }
         let root = schema.get_column_root(position).get_basic_info();
         columns.push((root.has_id().then(|| root.id()), decoder.builder.finish()));
@@ -104,10 +137,22 @@ struct Decoder<'a> {
     shape: Shape,
     builder: ColumnBuilder,
     rows_left: usize,
-    bytes_left: &'a mut usize,
+    bytes: &'a mut Allowance,
 }
 
 impl Decoder<'_> {
+    /// A list is decoded whole before it is counted, so its size is bounded beforehand.
+    fn check_levels(&self, levels: usize) -> Result<(), Fault> {
+        match self.shape {
+            Shape::List(width)
+                if levels.saturating_sub(self.rows_left) > self.bytes.left / width =>
+            {
+                Err(self.bytes.exceeded())
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// One chunk can hold a dictionary, pages that use it, and plain pages after it has filled up.
     fn chunk(&mut self, pages: impl Iterator<Item = Result<Page, Fault>>) -> Result<(), Fault> {
         let (mut dictionary, mut encoded) = (None, Vec::new());
@@ -176,8 +221,11 @@ impl Decoder<'_> {
             if levels == 0 {
                 return Ok(());
             }
-            // Four bytes for each row's offset, so that nulls and empty values count too.
-            let overhead = if self.shape.width().is_some() { 0 } else { 4 * rows };
+            // Nulls and empty values take memory too, for their offsets.
+            let overhead = match self.shape.width() {
+                Some(width) => width.min(4) * rows.saturating_sub(values.len()),
+                None => 4 * rows,
+            };
             self.count(
                 rows,
                 overhead + values.iter().map(|value| value.as_bytes().len()).sum::<usize>(),
@@ -222,6 +270,6 @@ impl Decoder<'_> {
             .rows_left
             .checked_sub(rows)
             .ok_or_else(|| Fault::malformed("a column has more rows than its footer counts"))?;
-        spend(self.bytes_left, bytes, "bytes")
+        self.bytes.spend(bytes)
     }
 }
