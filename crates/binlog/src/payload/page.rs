@@ -40,7 +40,6 @@ pub(super) fn pages(
     }
     let raw = chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?;
     let reader = SerializedPageReader::new(Arc::new(file.clone()), &raw, rows, None)?;
-    let mut levels_left = chunk.num_values();
     Ok(reader.map(move |page| {
         let mut page = page?;
         // Milvus writes no others, and their decoders allocate whatever the page claims.
@@ -49,12 +48,6 @@ pub(super) fn pages(
             Encoding::PLAIN | Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY | Encoding::RLE
         ) {
             return Err(Fault::Unsupported(format!("the encoding {}", page.encoding())));
-        }
-        if page.is_data_page() {
-            levels_left = levels_left.saturating_sub(page.num_values().into());
-            if levels_left < 0 {
-                return Err(Fault::malformed("a column has more values than its footer counts"));
-            }
         }
         let (body, levels) = match &mut page {
             Page::DataPageV2 { is_compressed: false, .. } => return Ok(page),

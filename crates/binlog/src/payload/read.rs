@@ -104,8 +104,9 @@ fn read_columns(file: &Bytes, budget: &mut Budget) -> Result<Columns, Fault> {
                 .get(position)
                 .ok_or_else(|| Fault::malformed("a row group lacks a column"))?;
             decoder.rows_left = count(group.num_rows())?;
-            decoder.check_levels(count(chunk.num_values())?)?;
-            decoder.chunk(pages(file, chunk, decoder.rows_left, *decoder.bytes)?)?;
+            let levels = count(chunk.num_values())?;
+            decoder.check_levels(levels)?;
+            decoder.chunk(pages(file, chunk, decoder.rows_left, *decoder.bytes)?, levels)?;
             if decoder.rows_left > 0 {
                 return Err(Fault::malformed(format_args!(
                     "a column lacks {} of the rows that its footer counts",
@@ -154,10 +155,18 @@ impl Decoder<'_> {
     }
 
     /// One chunk can hold a dictionary, pages that use it, and plain pages after it has filled up.
-    fn chunk(&mut self, pages: impl Iterator<Item = Result<Page, Fault>>) -> Result<(), Fault> {
+    fn chunk(
+        &mut self,
+        pages: impl Iterator<Item = Result<Page, Fault>>,
+        mut levels: usize,
+    ) -> Result<(), Fault> {
+        let miscounted = || Fault::malformed("a column's pages and footer count different values");
         let (mut dictionary, mut encoded) = (None, Vec::new());
         for page in pages {
             let page = page?;
+            if page.is_data_page() {
+                levels = levels.checked_sub(page.num_values() as usize).ok_or_else(miscounted)?;
+            }
             let plain = match self.shape {
                 Shape::Fixed(width) => {
                     plain_values(&page, width, self.descriptor.max_def_level() > 0)
@@ -183,7 +192,7 @@ impl Decoder<'_> {
                 }
             }
         }
-        self.decode(&dictionary, &mut encoded)
+        if levels > 0 { Err(miscounted()) } else { self.decode(&dictionary, &mut encoded) }
     }
 
     fn decode(&mut self, dictionary: &Option<Page>, pages: &mut Vec<Page>) -> Result<(), Fault> {
