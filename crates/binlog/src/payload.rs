@@ -3,6 +3,7 @@
 //! The parquet crate handles footers, page headers and dictionaries. What it would copy value by
 //! value, a plain page of fixed-width values, is shared on reading and gathered directly on writing.
 
+mod footer;
 mod page;
 mod read;
 mod write;

@@ -7,16 +7,13 @@ use parquet::basic::{Encoding, Type as Physical};
 use parquet::column::page::Page;
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{self as physical, AsBytes, DataType};
-use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
 use super::page::{Replay, pages, plain_values};
-use super::{Allowance, Limits};
+use super::{Allowance, Limits, footer};
 use crate::{Column, ColumnBuilder, Fault, Shape};
 
 const ROWS_AT_ONCE: usize = 4096;
-/// Enough for fifty columns in a file of 4 GiB. A footer takes many times its size once parsed.
-const FOOTER_BYTES: usize = 16 << 20;
 
 /// Each column with its field id.
 type Columns = Vec<(Option<i32>, Column)>;
@@ -58,23 +55,13 @@ pub(crate) fn read(file: Bytes, limits: Limits) -> Result<Columns, Fault> {
 }
 
 fn read_within(file: Bytes, budget: &mut Budget) -> Result<Columns, Fault> {
-    if file.ends_with(b"PARE") {
-        return Err(Fault::Encrypted);
-    }
-    let footer = match file.strip_prefix(b"PAR1").and_then(<[u8]>::last_chunk) {
-        Some(&[a, b, c, d, b'P', b'A', b'R', b'1']) => u32::from_le_bytes([a, b, c, d]),
-        _ => return Err(Fault::malformed("it does not begin and end as Parquet does")),
-    };
-    if footer as usize > FOOTER_BYTES {
-        return Err(Fault::malformed(format_args!("its footer claims {footer} bytes")));
-    }
     // The parquet crate's decoders assert on some damaged input.
     catch_unwind(AssertUnwindSafe(|| read_columns(&file, budget)))
         .unwrap_or_else(|_| Err(Fault::malformed("its Parquet data is damaged")))
 }
 
 fn read_columns(file: &Bytes, budget: &mut Budget) -> Result<Columns, Fault> {
-    let metadata = ParquetMetaDataReader::new().parse_and_finish(file)?;
+    let metadata = footer::parse(file)?;
     let schema = metadata.file_metadata().schema_descr();
     let count =
         |rows: i64| usize::try_from(rows).map_err(|_| Fault::malformed("a row count is negative"));

@@ -121,3 +121,16 @@ fn a_filter_that_lies_about_its_size_is_refused() {
         assert_refused(STATS, file.as_bytes(), "bloom filter");
     }
 }
+
+#[test]
+fn a_deeply_nested_schema_does_not_overflow_the_stack() {
+    for (depth, reason) in [(32, "missing"), (1024, "missing"), (50_000, "50000 elements")] {
+        let mut footer = vec![0x15, 2, 0x19, 0xfc];
+        buffa::encoding::encode_varint(depth, &mut footer);
+        // Required groups named `a` of one child each, and a last one of none.
+        footer.extend([0x35, 0, 0x18, 1, b'a', 0x15, 2, 0].repeat(depth as usize - 1));
+        footer.extend([0x35, 0, 0x18, 1, b'a', 0, 0]);
+        let length = (footer.len() as u32).to_le_bytes();
+        assert_refused(GROUP, &[b"PAR1", &footer[..], &length, b"PAR1"].concat(), reason);
+    }
+}

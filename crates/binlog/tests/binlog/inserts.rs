@@ -186,3 +186,15 @@ fn values_that_do_not_fit_their_field_are_refused() {
     assert!(write(&number, None, 0).is_err());
     assert!(write(&list, None, 0).is_err());
 }
+
+#[test]
+fn a_group_of_hundreds_of_columns_reads_back() {
+    let ids = Vec::from_iter((100..400).map(FieldId));
+    let field = |&id: &FieldId| Field::new(&FieldSchema::new(id, id.to_string(), DataType::Int64));
+    let fields = Vec::from_iter(ids.iter().map(|id| field(id).unwrap()));
+    let expected = Vec::from_iter(ids.iter().map(|&id| (id, Column::from_int64([id.0]))));
+    let columns = Vec::from_iter(fields.iter().zip(expected.iter().map(|(_, column)| column)));
+    let mut file = Vec::new();
+    ColumnGroup::write(&mut file, &columns, &[ids], &[0], Codec::Auto).unwrap();
+    assert!(read_v2(file) == expected);
+}
