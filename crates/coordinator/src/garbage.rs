@@ -19,7 +19,7 @@ use object_store::ObjectStore;
 pub use plan::{Garbage, GarbagePlan, Keep};
 pub(crate) use remove::note_leftovers;
 pub use sweep::SweepPlan;
-pub use trash::{GarbageMeta, Note, Trash};
+pub use trash::{ADOPTION as ADOPTION_KEY, GarbageMeta, Note, Trash};
 
 use crate::Meta;
 

@@ -39,6 +39,7 @@ mod check;
 mod compaction;
 mod config;
 mod drops;
+mod family;
 mod garbage;
 mod ids;
 mod indexing;
@@ -49,20 +50,25 @@ mod meta;
 mod paths;
 mod recovery;
 mod snapshot;
+mod status;
 
 pub use check::{Finding, FindingKind, Report, Severity, Subject};
 pub use compaction::{
     Assignment, InputVersion, LevelZeroResult, ManifestChange, Output, RewriteResult, Target,
 };
 pub use config::{Config, GarbagePolicy, IngestPolicy};
+pub use family::{Lineage, Relative};
 pub use garbage::{
-    Collected, Garbage, GarbageError, GarbageMeta, GarbagePlan, Keep, Note, SweepPlan, Trash,
+    ADOPTION_KEY, Collected, Garbage, GarbageError, GarbageMeta, GarbagePlan, Keep, Note,
+    SweepPlan, Trash,
 };
 pub use indexing::IndexProgress;
 pub use ingest::{DeleteReport, Tick, estimate_row_size};
+pub use lineage::{descendants, is_draft};
 pub use meta::Meta;
 pub use recovery::RecoveryView;
 pub use snapshot::MetaSnapshot;
+pub use status::{Occupants, Status, StuckTask};
 
 /// Names a segment in an error.
 fn segment_record(id: segmeta_model::SegmentId) -> segmeta_store::Record {

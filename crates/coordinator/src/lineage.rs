@@ -5,7 +5,7 @@ use segmeta_model::SegmentId;
 use segmeta_segment::{Segment, SegmentMeta};
 
 /// Everything that was made from `roots`, in any state, each once.
-pub(crate) fn descendants(
+pub fn descendants(
     segments: &SegmentMeta,
     roots: impl IntoIterator<Item = SegmentId>,
 ) -> Vec<&Segment> {
@@ -20,7 +20,7 @@ pub(crate) fn descendants(
 }
 
 /// Whether `segment` is a compaction's output that has not been published.
-pub(crate) fn is_draft(segment: &Segment) -> bool {
+pub fn is_draft(segment: &Segment) -> bool {
     segment.is_invisible() && segment.is_created_by_compaction()
 }
 

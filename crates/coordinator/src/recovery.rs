@@ -74,6 +74,19 @@ impl MetaSnapshot {
             .filter(move |segment| segment.dml_time().is_none_or(|time| Some(time) > resume_at))
     }
 
+    /// Whether `segment` is ahead of the checkpoint of a channel that is still read. Without its
+    /// record, its rows would be taken from the queue again.
+    pub fn could_be_replayed(&self, segment: &Segment) -> bool {
+        let (channels, channel) = (&self.channels, segment.channel());
+        let is_read = !channels.is_dropped(channel)
+            && (channels.is_live(channel) || self.collections.is_live(segment.collection()));
+        let checkpoint =
+            channels.checkpoint(channel).map(|position| position.timestamp).unwrap_or_default();
+        is_read
+            && segment.dml_time().unwrap_or_default().max(segment.info().commit_timestamp)
+                > checkpoint
+    }
+
     /// Where readers and writers of a channel resume: its checkpoint, or else the earliest start
     /// of its segments, or else the start of its collection. A dropped channel has none.
     pub fn resume_position(&self, channel: &Channel) -> Option<MsgPosition> {

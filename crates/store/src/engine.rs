@@ -10,7 +10,9 @@ mod follower;
 mod journal;
 mod layout;
 mod owner;
+mod raw;
 mod replica;
+mod root;
 mod staging;
 mod writer;
 
@@ -21,6 +23,7 @@ pub(crate) use follower::Follower;
 pub(crate) use layout::Layout;
 pub(crate) use owner::Owner;
 pub(crate) use replica::Replica;
+pub use root::Root;
 pub(crate) use staging::{Mode, Shared};
 pub(crate) use writer::Writer;
 

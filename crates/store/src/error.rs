@@ -93,6 +93,12 @@ pub enum Error {
         /// How many keys it writes.
         writes: usize,
     },
+    /// A restore has begun under this root and has not ended, so keys are missing.
+    #[error("a restore of {root:?} is running or was interrupted; run it again if it has stopped")]
+    HalfRestored {
+        /// The root path.
+        root: String,
+    },
     /// A stored key or value makes no sense.
     #[error("cannot decode {key:?}: {reason}")]
     Corrupt {

@@ -69,6 +69,7 @@ pub use collections::{Change, CowMap, CowMultiMap};
 pub use domain::{
     Edit, JobEdit, JobSchema, Life, Loader, MetaStore, Order, Schema, Scope, Table, TableLoader, Tx,
 };
+pub use engine::Root;
 pub use error::{Error, Record, Result};
 pub use feed::{Commit, Feed, FeedError};
 pub use gauges::Gauges;

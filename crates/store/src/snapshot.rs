@@ -97,6 +97,16 @@ impl Snapshot {
         self.0.damage.undecodable.values()
     }
 
+    /// The exact bytes of the [undecodable](Self::undecodable) keys, which need not be text.
+    pub fn undecodable_keys(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.0.damage.undecodable.keys().map(Vec::as_slice)
+    }
+
+    /// The root path, without a closing slash.
+    pub fn root(&self) -> &str {
+        self.0.layout.root_path()
+    }
+
     /// The writes of a commit that was half applied when a Milvus started; usually none.
     ///
     /// The snapshot then shows the keys as Milvus left them, and opening for writing fails with

@@ -141,22 +141,11 @@ impl<'a> Judge<'a> {
         keep_if(meta.garbage.is_pinned(segment.collection()), Keep::Pinned)?;
         self.require_age(segment.dropped_at(), self.policy.grace)?;
         keep_if(meta.store.is_held(segment.id()), Keep::InUse)?;
-        keep_if(self.could_be_replayed(segment), Keep::AheadOfCheckpoint)?;
+        keep_if(meta.could_be_replayed(segment), Keep::AheadOfCheckpoint)?;
         keep_if(
             !meta.segments.children(segment.id()).all(|child| self.is_indexed(child)),
             Keep::ChildNotIndexed,
         )
-    }
-
-    fn could_be_replayed(&self, segment: &Segment) -> bool {
-        let (channels, channel) = (&self.meta.channels, segment.channel());
-        let is_read = !channels.is_dropped(channel)
-            && (channels.is_live(channel) || self.meta.collections.is_live(segment.collection()));
-        let checkpoint =
-            channels.checkpoint(channel).map(|position| position.timestamp).unwrap_or_default();
-        is_read
-            && segment.dml_time().unwrap_or_default().max(segment.info().commit_timestamp)
-                > checkpoint
     }
 
     /// Whether `root` is ready, or is dropped and all its children count as indexed.

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 const PREFIX: &str = "segmeta/garbage/";
 /// `{name}`: a [`Note`] as JSON.
 pub(super) const TRASH: &str = "segmeta/garbage/trash/";
-/// A token that the adopted object store also holds. A restore must leave it out.
-pub(super) const ADOPTION: &str = "segmeta/garbage/adoption";
+/// The key, relative to the root path, of a token that the adopted object store also holds. A
+/// restore leaves it out, so that a copy cannot delete the original's files.
+pub const ADOPTION: &str = "segmeta/garbage/adoption";
 /// `{collection}/{snapshot}`. Which segments a snapshot pins is listed in the object store.
 const MILVUS_SNAPSHOT: &str = "meta/datacoord-meta/snapshot/";
 

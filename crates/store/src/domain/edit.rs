@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::Deref;
 
 use segmeta_kv::Write;
-use segmeta_model::{Clock, SegmentId, UnixNanos};
+use segmeta_model::{Clock, DecodeError, SegmentId, UnixNanos};
 
 use super::AnyMemory;
 use crate::snapshot::State;
@@ -37,6 +37,8 @@ pub(crate) type Effect = Box<dyn FnOnce(&mut [AnyMemory]) + Send>;
 pub(crate) struct Draft {
     pub(crate) writes: Vec<DraftWrite>,
     pub(crate) effects: Vec<Effect>,
+    /// The whole keys that raw writes leave undecodable.
+    pub(crate) undecodable: Vec<(Vec<u8>, DecodeError)>,
 }
 
 pub(crate) struct DraftWrite {

@@ -14,6 +14,8 @@ use crate::{Error, Result};
 /// The version of everything under [`OWN_PREFIX`].
 const FORMAT: u32 = 1;
 pub(super) const HEAD: &str = "head";
+/// Exists from the first write of a restore to its last.
+pub(super) const RESTORING: &str = "restoring";
 
 /// The key that every write tests and replaces.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +60,7 @@ impl Head {
 pub(super) struct Control {
     pub(super) head: Option<Vec<u8>>,
     pub(super) server_id: Option<Vec<u8>>,
+    pub(super) is_restoring: bool,
     /// The journal's parts, by whole key.
     pub(super) parts: BTreeMap<Vec<u8>, Vec<u8>>,
     /// The whole keys of running Milvus processes.
@@ -79,6 +82,7 @@ impl Control {
         let value = || entry.value.map(Vec::from);
         match key.strip_prefix(OWN_PREFIX.as_bytes()) {
             Some(name) if name == HEAD.as_bytes() => self.head = value(),
+            Some(name) if name == RESTORING.as_bytes() => self.is_restoring = entry.value.is_some(),
             Some(name) if name.starts_with(journal::PREFIX.as_bytes()) => match value() {
                 Some(part) => drop(self.parts.insert(entry.key.to_vec(), part)),
                 None => drop(self.parts.remove(entry.key)),
@@ -101,11 +105,15 @@ impl Control {
         self.sessions.first().map_or(Ok(()), running)
     }
 
-    /// The head; the default one if segmeta has never written here.
+    /// The head; the default one if segmeta has never written here. Every way of opening a
+    /// store asks for it, so this is where a half-restored one is refused.
     pub(super) fn head(&self, layout: &Layout) -> Result<Head> {
         #[derive(Deserialize)]
         struct AnyFormat {
             format: u32,
+        }
+        if self.is_restoring {
+            return Err(Error::HalfRestored { root: layout.root_path().into() });
         }
         let Some(head) = &self.head else { return Ok(Head::default()) };
         let undecodable = |error| corrupt(&layout.own_key(HEAD), DecodeError::new(error));

@@ -87,6 +87,10 @@ impl Layout {
         })
     }
 
+    pub(crate) fn root_path(&self) -> &str {
+        self.root.trim_end_matches('/')
+    }
+
     pub(crate) fn slot<D: MetaStore>(&self) -> Option<usize> {
         self.domains.iter().position(|domain| domain.type_id == TypeId::of::<D>())
     }

@@ -12,6 +12,7 @@ use crate::{Error, Result};
 
 /// How often an open contends with late requests, lost replies or another opener.
 const CLAIM_ATTEMPTS: usize = 8;
+pub(super) const LOCK: &str = "owner";
 
 /// The right to write under a root.
 ///
@@ -66,7 +67,7 @@ impl Owner {
             Err(Error::Backend(KvError::Unreachable(_))) if wait == LockWait::UntilFree => {}
             Err(error) => return Err(error),
         }
-        Ok(kv.lock(layout.own_key("owner"), wait).await?)
+        Ok(kv.lock(layout.own_key(LOCK), wait).await?)
     }
 
     /// Loads the root and takes it over. Loading comes first, so that a failed open writes nothing.

@@ -177,11 +177,11 @@ impl Replica {
     }
 }
 
-fn text(key: &[u8]) -> Result<&str, DecodeError> {
+pub(super) fn text(key: &[u8]) -> Result<&str, DecodeError> {
     str::from_utf8(key).map_err(|_| DecodeError::new("the key is not UTF-8"))
 }
 
-fn note(damage: &mut Arc<Damage>, key: &[u8], reason: DecodeError) {
+pub(super) fn note(damage: &mut Arc<Damage>, key: &[u8], reason: DecodeError) {
     let undecodable = Undecodable { key: String::from_utf8_lossy(key).into_owned(), reason };
     Arc::make_mut(damage).undecodable.insert(key.to_vec(), undecodable);
 }

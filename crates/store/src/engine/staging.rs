@@ -9,6 +9,7 @@ use segmeta_kv::Lock;
 use segmeta_model::Clock;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, broadcast, mpsc, oneshot, watch};
 
+use super::replica::note;
 use super::{Backend, Layout};
 use crate::domain::{AnyMemory, Draft, DraftWrite, Effect};
 use crate::gauges::Readings;
@@ -180,6 +181,9 @@ impl Shared {
             if state.damage.undecodable.contains_key(&write.key) {
                 Arc::make_mut(&mut state.damage).undecodable.remove(&write.key);
             }
+        }
+        for (key, reason) in draft.undecodable.drain(..) {
+            note(&mut state.damage, &key, reason);
         }
         state.number = state.number.wrapping_add(1);
         staging.staged = Arc::new(state);

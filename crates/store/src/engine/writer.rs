@@ -11,7 +11,7 @@ use super::owner::{Outcome, not_applied};
 use super::staging::{Duty, Pending, Published, answer};
 use super::{Backend, Mode, Owner, RETRY_PAUSE, Shared};
 use crate::domain::DraftWrite;
-use crate::{Error, Result};
+use crate::{Error, Order, Result};
 
 pub(crate) struct Writer {
     duty: Duty,
@@ -121,7 +121,8 @@ impl Writer {
         }
         let (outcome, written) = match commits.last() {
             Some(last) => {
-                self.store(&backend, coalesce(writes), last.state.number, commits.len()).await
+                let writes = coalesce(writes).map(|(_, write)| write).collect();
+                self.store(&backend, writes, last.state.number, commits.len()).await
             }
             None => (Outcome::Stored, Ok(())),
         };
@@ -262,10 +263,10 @@ fn batch_length<'a>(queue: impl Iterator<Item = &'a Pending> + Clone, limits: Li
 }
 
 /// Keeps the last write of each key, in the order that a journal would apply them.
-fn coalesce(mut writes: Vec<DraftWrite>) -> Vec<Write> {
+pub(super) fn coalesce(mut writes: Vec<DraftWrite>) -> impl Iterator<Item = (Order, Write)> {
     writes.reverse();
     writes.sort_by(|left, right| left.write.key.cmp(&right.write.key));
     writes.dedup_by(|earlier, later| earlier.write.key == later.write.key);
     writes.sort_by_key(|drafted| drafted.order);
-    writes.into_iter().map(|drafted| drafted.write).collect()
+    writes.into_iter().map(|drafted| (drafted.order, drafted.write))
 }
