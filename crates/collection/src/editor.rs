@@ -13,7 +13,7 @@ use crate::key::{Key, split_children};
 use crate::meta::record;
 use crate::{
     Collection, CollectionMeta, DEFAULT_DATABASE, DEFAULT_PARTITION, Databases, NewCollection,
-    database, partitions, rules,
+    database, history, partitions, rules,
 };
 
 /// Updates databases and collections inside a commit. It dereferences to the state as changed so
@@ -44,7 +44,8 @@ impl CollectionEditor<'_> {
                 create_database(edit, database, DEFAULT_DATABASE)?;
             }
             replace_children(edit, id, children)?;
-            edit.put(Key::Record(Some(database)).text(id), info.encode())
+            let key = Key::Record(Some(database)).text(id);
+            history::write(edit, Order::Record, key, Some(info.encode()))
         })
     }
 
@@ -144,7 +145,7 @@ impl CollectionEditor<'_> {
         self.0.all_or_nothing(|edit| {
             keys.into_iter().try_for_each(|key| {
                 let order = if key.is_record() { Order::Removal } else { Order::Cleanup };
-                edit.write(order, key.text(id), None)
+                history::write(edit, order, key.text(id), None)
             })
         })
     }
@@ -158,7 +159,12 @@ impl CollectionEditor<'_> {
                 Err(partition_record(id).illegal(partition.state, "removed"))
             }
             None if !stored.has_tombstone(Key::Partition(id)) => Ok(()),
-            _ => self.0.write(Order::Cleanup, Key::Partition(id).text(collection), None),
+            _ => history::write(
+                &mut self.0,
+                Order::Cleanup,
+                Key::Partition(id).text(collection),
+                None,
+            ),
         }
     }
 
@@ -214,7 +220,7 @@ impl CollectionEditor<'_> {
         let key = Key::Partition(partition.partition_id).text(collection);
         self.0.all_or_nothing(|edit| {
             leave_inline_form(edit, collection)?;
-            edit.write(order, key, Some(partition.encode()))
+            history::write(edit, order, key, Some(partition.encode()))
         })
     }
 }
@@ -251,7 +257,14 @@ fn create_database(edit: &mut Edit<'_, CollectionMeta>, id: DatabaseId, name: &s
         created_time: edit.now(),
         ..DatabaseInfo::default()
     };
-    edit.insert_row::<Databases>(&database, |stored| stored.name == name)
+    match edit.database(id) {
+        Some(stored) if stored.name == name => Ok(()),
+        Some(_) => Err(subject.conflict("its id is in use for something else")),
+        None => {
+            let key = [Databases::PREFIX, &Databases::path(&database)].concat();
+            history::write(edit, Databases::ORDER, key, Some(database.encode()))
+        }
+    }
 }
 
 /// Stores `info` under the key that its collection's record was read from.
@@ -261,7 +274,7 @@ fn rewrite_record(
     info: &CollectionInfo,
 ) -> Result<()> {
     let key = edit.require(info.id)?.record_key().text(info.id);
-    edit.write(order, key, Some(info.encode()))
+    history::write(edit, order, key, Some(info.encode()))
 }
 
 /// Makes `children` a collection's only child keys, so that no remnant joins its schema.
@@ -275,7 +288,7 @@ fn replace_children(
     let deletes = stale.filter(|key| !key.is_record() && !wanted.contains(key));
     let puts = children.into_iter().map(|(key, value)| (key, Some(value)));
     let mut writes = deletes.map(|key| (key, None)).chain(puts);
-    writes.try_for_each(|(key, value)| edit.write(Order::Dependency, key.text(id), value))
+    writes.try_for_each(|(key, value)| history::write(edit, Order::Dependency, key.text(id), value))
 }
 
 /// Gives the fields and partitions in a record of Milvus 2.1 keys of their own, because that form

@@ -35,14 +35,24 @@
 //! - Keys without a record are not served; see [`CollectionMeta::remnants`].
 //! - A tombstone counts as a deleted key. Removals here delete keys for real.
 //!
-//! Through Milvus 2.6, RootCoord also keeps each key's history under `snapshots/`. This crate
-//! neither reads, writes nor removes that history: what Milvus last wrote is in the plain key too.
-//! **Milvus 2.3.5 loads its collections from the history, so it does not see changes made here.**
-//! Later versions' code reads the plain keys; that has not been tested with a running one.
+//! # RootCoord's history
+//!
+//! Through Milvus 2.6, RootCoord also keeps each key's versions under `meta/snapshots/`, and Milvus
+//! 2.3.5 loads from those, not from the plain keys. So in a root that has any version, each write
+//! here adds one in the same commit: the value, or a tombstone for a delete. A root without history
+//! gets none.
+//!
+//! - Answers come from the plain keys. Of the history, only timestamps are kept in memory, and
+//!   nothing is removed from it.
+//! - A new version has the clock's time, or is just later than its key's latest. Milvus lets the
+//!   latest version win, so this clock must not be ahead of Milvus's when that starts again.
+//! - Milvus lists and describes a collection created here, but only assigns channels to its nodes
+//!   when it creates a collection itself. Create in Milvus what Milvus is to ingest into.
 
 mod collection;
 mod database;
 mod editor;
+mod history;
 mod key;
 mod meta;
 mod new_collection;

@@ -9,6 +9,7 @@ use segmeta_store::{
     Change, CowMap, CowMultiMap, Edit, Gauges, MetaStore, Record, Result, Scope, Table,
 };
 
+use crate::history::{self, History};
 use crate::key::{Key, Value};
 use crate::{Collection, CollectionEditor, DEFAULT_DATABASE, Databases, partitions};
 
@@ -22,6 +23,7 @@ pub struct CollectionMeta {
     /// Every id that has a key, with or without a record.
     stored: CowMap<CollectionId, Arc<Collection>>,
     lookups: CowMultiMap<Lookup, CollectionId>,
+    pub(crate) history: History,
 }
 
 /// What the change feed says about this domain.
@@ -141,6 +143,12 @@ impl CollectionMeta {
         self.stored.get(&id).map(|stored| &**stored)
     }
 
+    pub(crate) fn has_tombstone(&self, key: &str) -> bool {
+        Key::parse(key).is_some_and(|(id, key)| {
+            self.stored(id).is_some_and(|stored| stored.has_tombstone(key))
+        })
+    }
+
     fn find(&self, lookup: Lookup) -> impl Iterator<Item = &Collection> {
         self.lookups.get(&lookup).filter_map(|id| self.get(*id))
     }
@@ -204,10 +212,14 @@ impl MetaStore for CollectionMeta {
         // A record's key ends with its collection, so no prefix picks out one.
         let whole = [keys::DATABASE, keys::COLLECTION, keys::LEGACY_COLLECTION].map(String::from);
         let children = [keys::FIELD, keys::STRUCT_ARRAY_FIELD, keys::FUNCTION, keys::PARTITION];
-        whole.into_iter().chain(children.map(|prefix| scope.within(prefix))).collect()
+        let plain = whole.into_iter().chain(children.map(|prefix| scope.within(prefix)));
+        plain.flat_map(|prefix| [history::mirror(&prefix), prefix]).collect()
     }
 
     fn apply(&mut self, key: &str, value: Option<&[u8]>) -> Result<(), DecodeError> {
+        if self.history.apply(key, value.is_some()) {
+            return Ok(());
+        }
         let live_value = value.filter(|value| *value != keys::TOMBSTONE);
         if key.starts_with(keys::DATABASE) {
             return self.databases.apply(key, live_value).map(drop);
@@ -234,6 +246,7 @@ impl MetaStore for CollectionMeta {
     }
 
     fn retain_collection(&mut self, id: CollectionId) {
+        self.history.retain_collection(id);
         self.lookups = self.lookups_of(id).into_iter().map(|lookup| (lookup, id)).collect();
         self.stored = self.stored.get(&id).map(|kept| (id, kept.clone())).into_iter().collect();
     }

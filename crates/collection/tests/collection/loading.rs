@@ -84,7 +84,7 @@ async fn milvus_2_3_loads_as_its_api_described_it(site: Site) {
 async fn a_created_collection_has_the_records_that_milvus_wrote(site: Site) {
     Fixture::MILVUS_2_3.restore(&site.kv().await).await;
     let rig = Rig::<CollectionMeta>::open(&site).await;
-    let (before, keys) = (rig.state(), rig.keys("meta/").await);
+    let (before, keys) = (rig.state(), rig.keys("meta/root-coord/").await);
     let real = before.by_name("default", "indexed").unwrap();
     let (id, partition) = (real.id(), real.partitions().next().unwrap().partition_id);
     rig.commit(|tx| tx.drop_collection(id).and_then(|()| tx.remove(id))).await;
@@ -97,7 +97,8 @@ async fn a_created_collection_has_the_records_that_milvus_wrote(site: Site) {
     };
     copy.schema.enable_dynamic_field = true;
     rig.commit(|tx| tx.create_collection(copy)).await;
-    assert_eq!((rig.state(), rig.keys("meta/").await), (before, keys));
+    assert_eq!(rig.state().changes_since(&before), []);
+    assert_eq!(rig.keys("meta/root-coord/").await, keys);
 }
 
 async fn modern_records_load_and_tombstones_can_be_removed(site: Site) {

@@ -1,6 +1,7 @@
 //! Databases, collections and partitions.
 
 mod gauge;
+mod history;
 mod loading;
 mod model;
 mod updates;
