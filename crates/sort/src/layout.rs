@@ -137,7 +137,7 @@ pub(crate) fn sources_of(
     lists.retain(|_, (slots, logs)| !slots.is_empty() && !logs.is_empty());
 
     let miscount = |field, listed| Refusal::RowCount { field, rows: segment.num_of_rows, listed };
-    let (mut sources, mut seen) = (Vec::new(), BTreeSet::new());
+    let (mut sources, mut seen, mut starts) = (Vec::new(), BTreeSet::new(), Vec::new());
     for (id, (slots, logs)) in lists {
         if let Some(&twice) = slots.iter().find(|slot| !seen.insert(**slot)) {
             return Err(Refusal::AmbiguousField(schema.id(twice)));
@@ -153,6 +153,7 @@ pub(crate) fn sources_of(
         }
         // A field that was added later has only the last rows.
         let mut next = rows.end - listed as usize;
+        starts.push((id, listed, next));
         let is_variable = slots.iter().any(|slot| schema.slots[*slot].is_variable());
         for log in logs.into_values() {
             let count = log.entries_num as usize;
@@ -171,6 +172,13 @@ pub(crate) fn sources_of(
             });
             next += count;
         }
+    }
+    // A short list that does not begin with a batch has lost a file, and would shift its values.
+    let of_key = sources.iter().filter(|source| source.slots.contains(&schema.key));
+    let bounds: BTreeSet<_> = of_key.map(|source| source.rows.end).chain([rows.start]).collect();
+    let misplaced = starts.into_iter().find(|(_, _, start)| !bounds.contains(start));
+    if let Some((id, listed, _)) = misplaced.filter(|_| !is_column_group) {
+        return Err(miscount(id, listed));
     }
     let is_missing = |slot: &usize| !seen.contains(slot) && !schema.slots[*slot].may_be_absent();
     match (0..schema.slots.len()).find(is_missing) {
