@@ -2,6 +2,8 @@
 
     serve     run Milvus on --etcd and --data until standard input ends; prints "ready"
     workload  run a seeded workload
+    delete    delete every third row, and see that it is gone
+    flush     flush every collection
     record    write down what Milvus's API says (with --etcd and --data, a whole data set)
     restore   put a recorded data set into an empty etcd and storage directory
     check     compare a running Milvus with a recorded expected.json
@@ -16,6 +18,7 @@ import ipaddress
 from pathlib import Path
 
 import answers
+import changes
 import dataset
 import server
 import workload
@@ -48,12 +51,16 @@ def main():
                      help="override a milvus.yaml setting")
     sub.add_argument("--small-buffers", action="store_true", help="one binlog for each batch")
     command("workload", workload.run).add_argument("plan", choices=PLANS)
+    command("delete", changes.delete)
+    command("flush", changes.flush)
     command("record", dataset.record).add_argument("--out", type=Path, required=True)
     sub = command("restore", dataset.restore, ("etcd", "data"))
     sub.add_argument("source", type=Path, help="directory with etcd.json and files/")
     sub.add_argument("--rebuild-indexes", action="store_true", help="leave out segment-index keys")
     sub = command("check", answers.check)
     sub.add_argument("expected", type=Path)
+    sub.add_argument("--without", nargs="*", default=[], metavar="NAME",
+                     help="collections that must be gone by now")
     sub.add_argument("--rebuild-indexes", action="store_true",
                      help="drop and create every index first, for data without index files")
     command("_inside", lambda args: asyncio.run(server.inside(args)), ("data",))

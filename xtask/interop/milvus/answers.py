@@ -34,6 +34,32 @@ def plain(value):
     return value
 
 
+def query(collection, expr, fields):
+    return collection.query(expr, output_fields=fields, consistency_level="Strong", timeout=120)
+
+
+def primary_keys(collection):
+    pk = collection.primary_field.name
+    is_int = collection.primary_field.dtype.name == "INT64"
+    everything = f"{pk} >= 0 or {pk} < 0" if is_int else f'{pk} >= ""'
+    return sorted(row[pk] for row in query(collection, everything, [pk]))
+
+
+def contents(alias, collection):
+    collection.load(timeout=120)
+    pk, keys = collection.primary_field.name, primary_keys(collection)
+    sample = json.dumps(keys[:: max(1, len(keys) // 12)], ensure_ascii=False)
+    fields = ["*"] + [f.name for f in collection.schema.fields]
+    rows = query(collection, f"{pk} in {sample}", fields) if keys else []
+    served = utility.get_query_segment_info(collection.name, using=alias)
+    return {
+        "served_segments": sorted(segment.segmentID for segment in served),
+        "count": query(collection, "", ["count(*)"])[0]["count(*)"],
+        "sample_rows": sorted(plain(rows), key=lambda row: row[pk]),
+        "primary_keys": keys,
+    }
+
+
 def describe(alias, name, rebuild_indexes):
     stub = connections._fetch_handler(alias)._stub
 
@@ -50,18 +76,7 @@ def describe(alias, name, rebuild_indexes):
             field, params, index_name = index.field_name, index.params, index.index_name
             collection.drop_index(index_name=index_name)
             collection.create_index(field, params, index_name=index_name, timeout=180)
-    collection.load(timeout=120)
-
-    def query(expr, fields):
-        return collection.query(expr, output_fields=fields, consistency_level="Strong", timeout=120)
-
-    pk = collection.primary_field.name
-    is_int = collection.primary_field.dtype.name == "INT64"
-    everything = f"{pk} >= 0 or {pk} < 0" if is_int else f'{pk} >= ""'
-    keys = sorted(row[pk] for row in query(everything, [pk]))
-    sample = keys[:: max(1, len(keys) // 12)]
-    fields = ["*"] + [f.name for f in collection.schema.fields]
-    rows = query(f"{pk} in {json.dumps(sample, ensure_ascii=False)}", fields) if sample else []
+    has_index = bool(collection.indexes)
     info = call("DescribeCollection", collection_name=name)
     partitions = call("ShowPartitions", collection_name=name)
     segments = call("GetPersistentSegmentInfo", collectionName=name)["infos"]
@@ -75,11 +90,10 @@ def describe(alias, name, rebuild_indexes):
         "schema": info["schema"],
         "partitions": dict(zip(partitions["partition_names"], partitions["partitionIDs"])),
         "segments": sorted(segments, key=lambda segment: segment["segmentID"]),
-        "indexes": call("DescribeIndex", collection_name=name)["index_descriptions"],
+        "indexes": call("DescribeIndex", collection_name=name)["index_descriptions"]
+                   if has_index else [],
         "statistics": call("GetCollectionStatistics", collection_name=name)["stats"],
-        "count": query("", ["count(*)"])[0]["count(*)"],
-        "sample_rows": sorted(plain(rows), key=lambda row: row[pk]),
-        "primary_keys": keys,
+        **(contents(alias, collection) if has_index else {}),  # only these can be loaded
     }
 
 
@@ -93,7 +107,9 @@ def observe(port, rebuild_indexes=False):
 
 def check(args):
     expected = json.loads(args.expected.read_text(encoding="utf-8"))["collections"]
-    actual = {c["id"]: c for c in observe(args.port, args.rebuild_indexes)["collections"]}
+    expected = [c for c in expected if c["name"] not in args.without]
+    observed = observe(args.port, args.rebuild_indexes)["collections"]
+    actual = {c["id"]: c for c in observed if "count" in c}
     failed = False
     for want in expected:
         got = actual.pop(want["id"], {})
@@ -102,6 +118,10 @@ def check(args):
         failed |= bool(wrong)
         print(f"{want['name']}: count(*) {got.get('count')} (expected {want['count']}), "
               f"{len(got.get('primary_keys', []))} keys:", f"DIFFERS in {wrong}" if wrong else "ok")
+        for row, found in zip(want["sample_rows"], got.get("sample_rows", [])):
+            for key in row:
+                if row[key] != found.get(key):
+                    print(f"  {key}: {found.get(key)!r} (expected {row[key]!r})")
     for extra in actual.values():
         print(f"{extra['name']}: not expected")
     sys.exit(1 if failed or actual else 0)

@@ -73,4 +73,20 @@ NEWCOMER = {
          "steps": [["insert", "_default", 50], ["flush"], ["index", "vec", "vec_ivf", IVF]]},
     ],
 }
-PLANS = {"mixed": MIXED, "newcomer": NEWCOMER}
+# For small segments. It ends with some that filled up and were flushed unasked, and with rows and
+# deletes that are only in the message queue.
+UNFINISHED = {
+    "seed": 3,
+    "collections": [
+        {"name": "unfinished", "shards": 1, "partitions": ["slow"],
+         "fields": [
+             {"name": "id", "type": "INT64", "is_primary": True},
+             {"name": "vec", "type": "FLOAT_VECTOR", "dim": 128}],
+         "steps": [["index", "vec", "vec_ivf", IVF],
+                   ["insert", "_default", 1200], ["delete", 50], ["flush"],
+                   ["insert", "slow", 20], ["insert", "_default", 1500], ["delete", 50],
+                   ["upsert", "_default", 30], ["await_segments", 2],
+                   ["insert", "_default", 40], ["delete", 60]]},
+    ],
+}
+PLANS = {"mixed": MIXED, "newcomer": NEWCOMER, "unfinished": UNFINISHED}

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from client import connect
 from plans import PLANS
-from pymilvus import Collection, CollectionSchema, DataType, FieldSchema, db, utility
+from pymilvus import Collection, CollectionSchema, DataType, FieldSchema, connections, db, utility
+from pymilvus.grpc_gen import common_pb2, milvus_pb2
 
 WORDS = ["alpha", "Zulu", "naïve", "Straße", "向量", "数据库", "ベクトル", "привет", "🦀", "a b", "0"]
 
@@ -97,6 +98,14 @@ class Workload:
 
     def step_flush(self):
         self.collection.flush(timeout=180)
+
+    def step_await_segments(self, count):
+        """Waits until this many are flushed."""
+        request = milvus_pb2.GetPersistentSegmentInfoRequest(collectionName=self.spec["name"])
+        stub = connections._fetch_handler(self.alias)._stub
+        while count > sum(segment.state == common_pb2.Flushed
+                          for segment in stub.GetPersistentSegmentInfo(request, timeout=60).infos):
+            time.sleep(0.5)
 
     def step_index(self, field, name, params):
         self.collection.create_index(field, params, index_name=name, timeout=180)

@@ -14,8 +14,8 @@ use crate::milvus::Milvus;
 
 /// The API hides the fields below this id, and the dynamic one.
 const FIRST_USER_FIELD: i64 = 100;
-/// The answers that come from rows, not from metadata.
-const FROM_QUERIES: [&str; 3] = ["count", "primary_keys", "sample_rows"];
+/// The answers that come from query nodes, not from metadata.
+const FROM_QUERIES: [&str; 4] = ["count", "primary_keys", "sample_rows", "served_segments"];
 
 /// Fails unless `meta` comes to say what Milvus says.
 pub(crate) async fn require_agreement(meta: &Meta, milvus: &Milvus<'_>) -> Result<()> {

@@ -11,7 +11,7 @@ use segmeta_testkit::Etcd;
 
 use crate::answers::require_agreement;
 use crate::follower::Follower;
-use crate::milvus::Installation;
+use crate::milvus::{Installation, SMALL_BUFFERS};
 
 /// A watch has no end, so its history counts as read after this long.
 const REPLAY_TIME: Duration = Duration::from_secs(2);
@@ -21,7 +21,7 @@ pub(crate) async fn follow_a_workload(
     installation: &Installation,
     follower: &Follower,
 ) -> Result<()> {
-    let milvus = installation.boot().await?;
+    let milvus = installation.boot(&[SMALL_BUFFERS]).await?;
     milvus.run_workload("mixed").await?;
     require_agreement(&follower.meta, &milvus).await?;
     follower.audit(etcd).await?;

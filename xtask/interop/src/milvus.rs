@@ -15,6 +15,9 @@ use crate::eventually;
 const PROGRAM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/milvus");
 const PATIENCE: Duration = Duration::from_secs(600);
 
+/// Makes each batch a log file of its own.
+pub(crate) const SMALL_BUFFERS: &str = "--small-buffers";
+
 /// What it takes to boot Milvus, any number of times, on one etcd and one storage folder.
 pub(crate) struct Installation {
     python: PathBuf,
@@ -29,12 +32,36 @@ impl Installation {
         Self { python, etcd, folder: folder.into(), port }
     }
 
-    /// Starts Milvus and waits until it serves.
-    pub(crate) async fn boot(&self) -> Result<Milvus<'_>> {
+    /// Where this run keeps everything.
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The storage root.
+    pub(crate) fn data(&self) -> PathBuf {
+        self.folder.join("data")
+    }
+
+    /// Fills the empty etcd and storage root from a recorded data set, without its index builds.
+    pub(crate) async fn restore(&self, source: &Path) -> Result<()> {
+        let mut restore = self.command("restore");
+        restore.arg(source).args(["--rebuild-indexes", "--etcd", &self.etcd]);
+        Client::run(restore.arg("--data").arg(self.data())).await
+    }
+
+    /// Discards the message queue of a stopped Milvus.
+    pub(crate) fn empty_queue(&self) -> Result<()> {
+        let mut folders = ["rocksmq", "rocksmq_meta_kv"].into_iter();
+        Ok(folders
+            .try_for_each(|name| fs::remove_dir_all(self.folder.join("data.run").join(name)))?)
+    }
+
+    /// Starts Milvus with these options of `serve`, and waits until it serves.
+    pub(crate) async fn boot(&self, options: &[&str]) -> Result<Milvus<'_>> {
         let (started, output) = (Instant::now(), self.folder.join("serve.out"));
         let mut serve = self.command("serve");
-        serve.args(["--small-buffers", "--etcd", &self.etcd]);
-        serve.arg("--data").arg(self.folder.join("data"));
+        serve.args(options).args(["--etcd", &self.etcd]);
+        serve.arg("--data").arg(self.data());
         // In a group of its own, Ctrl-C cannot cut its relays before it has stopped.
         serve.stdin(Stdio::piped()).stdout(File::create(&output)?).process_group(0);
         let mut milvus = Milvus { installation: self, server: serve.spawn()? };
@@ -50,7 +77,7 @@ impl Installation {
     }
 
     /// Where [`Milvus::answers`] leaves its latest result.
-    fn recorded(&self) -> PathBuf {
+    pub(crate) fn recorded(&self) -> PathBuf {
         self.folder.join("expected.json")
     }
 
@@ -83,9 +110,25 @@ impl Milvus<'_> {
         Ok(serde_json::from_slice(&fs::read(installation.recorded())?)?)
     }
 
-    /// Fails unless queries return what they did for the latest [`answers`](Self::answers).
-    pub(crate) async fn require_same_rows(&self) -> Result<()> {
-        Client::run(self.installation.command("check").arg(self.installation.recorded())).await
+    /// Fails unless queries return what a file of [`answers`](Self::answers) says.
+    pub(crate) async fn require_rows(&self, expected: &Path) -> Result<()> {
+        self.require_rows_without(&[], expected).await
+    }
+
+    /// The same, once these collections have been dropped.
+    pub(crate) async fn require_rows_without(&self, gone: &[&str], expected: &Path) -> Result<()> {
+        let mut check = self.installation.command("check");
+        Client::run(check.arg(expected).arg("--without").args(gone)).await
+    }
+
+    /// Deletes every third row, and fails unless exactly those go, before and after a flush.
+    pub(crate) async fn delete_some_rows(&self) -> Result<()> {
+        Client::run(&mut self.installation.command("delete")).await
+    }
+
+    /// Flushes every collection.
+    pub(crate) async fn flush(&self) -> Result<()> {
+        Client::run(&mut self.installation.command("flush")).await
     }
 }
 
