@@ -13,6 +13,7 @@ use xshell::{Shell, cmd};
 const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
+  build         build the segmeta command as target/release/segmeta
   demo          load real Milvus metadata into RocksDB and work on it
   ci            check formatting, layering, lints and docs, then run every test
   bench [CASE]  compare with the one-lock design; writes target/bench.json
@@ -26,6 +27,10 @@ fn main() -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     match arguments.split_first().map(|(command, rest)| (command.as_str(), rest)) {
+        Some(("build", [])) => {
+            set_up(&shell)?;
+            Ok(cmd!(shell, "cargo build --release --package segmeta-cli").run()?)
+        }
         Some(("ci", [])) => ci(&shell),
         Some(("interop", [])) => set_up(&shell).and_then(|()| interop::run(&shell)),
         Some(("setup", [])) => set_up(&shell),
