@@ -2,12 +2,13 @@
 
 mod interop;
 mod layering;
+mod minio;
 mod packages;
 mod rocksdb;
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use xshell::{Shell, cmd};
 
 const USAGE: &str = "\
@@ -20,7 +21,7 @@ usage: cargo xtask COMMAND
   chaos         put an owner and a standby on etcd through 200 faults; --faults N, --seed S
   simulate      run 10,000 seeds of the simulation; --seeds N, or --seed S to replay one
   interop       follow a real Milvus through a workload, then take turns with it
-  setup         only install what the build needs";
+  setup         only install what the build and the tests need";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -33,9 +34,12 @@ fn main() -> Result<()> {
         }
         Some(("ci", [])) => ci(&shell),
         Some(("interop", [])) => set_up(&shell).and_then(|()| interop::run(&shell)),
-        Some(("setup", [])) => set_up(&shell),
+        Some(("setup", [])) => set_up(&shell).and_then(|()| offer_minio(&shell)),
         Some((program @ ("demo" | "bench" | "chaos" | "simulate"), rest)) => {
             set_up(&shell)?;
+            if program == "bench" {
+                offer_minio(&shell)?;
+            }
             let package = format!("segmeta-{program}");
             Ok(cmd!(shell, "cargo run --release --package {package} -- {rest...}").run()?)
         }
@@ -52,7 +56,16 @@ fn set_up(shell: &Shell) -> Result<()> {
     rocksdb::provide(shell)
 }
 
+/// Most of the work needs no S3, so a missing server is no reason to stop.
+fn offer_minio(shell: &Shell) -> Result<()> {
+    if !minio::provide(shell)? {
+        eprintln!("note: {}", minio::MISSING);
+    }
+    Ok(())
+}
+
 fn ci(shell: &Shell) -> Result<()> {
+    ensure!(minio::provide(shell)?, minio::MISSING);
     set_up(shell)?;
     cmd!(shell, "cargo fmt --all --check").run()?;
     layering::check(shell)?;

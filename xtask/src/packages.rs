@@ -1,5 +1,7 @@
 //! Installs system packages.
 
+use std::path::Path;
+
 use anyhow::{Result, bail};
 use xshell::{Shell, cmd};
 
@@ -53,6 +55,25 @@ pub(crate) fn install(shell: &Shell, packages: &[Package]) -> Result<()> {
     cmd!(shell, "env {as_root...} apt-get update -qq").run()?;
     cmd!(shell, "env {as_root...} env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends {names...}").run()?;
     Ok(())
+}
+
+/// Tries to install `package` into `prefix`, and leaves a file named `complete` there if it could.
+pub(crate) fn from_conda_forge(shell: &Shell, package: &str, prefix: &Path) -> Result<bool> {
+    if !succeeds(shell, "micromamba", &["--version"]) {
+        eprintln!("note: with micromamba installed, a prebuilt {package} would take seconds");
+        return Ok(false);
+    }
+    eprintln!("installing conda-forge's {package} into {}", prefix.display());
+    shell.remove_path(prefix)?;
+    let create = cmd!(
+        shell,
+        "micromamba create --yes --quiet --prefix {prefix} --override-channels --channel conda-forge {package}"
+    );
+    let fetched = create.run().is_ok();
+    if fetched {
+        shell.write_file(prefix.join("complete"), "")?;
+    }
+    Ok(fetched)
 }
 
 fn is_installed(shell: &Shell, name: &str) -> bool {

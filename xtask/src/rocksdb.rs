@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use xshell::{Shell, cmd};
 
-use crate::packages::succeeds;
+use crate::packages::from_conda_forge;
 
 const CONFIG: &str = ".cargo/rocksdb.toml";
 
@@ -23,7 +23,7 @@ pub(crate) fn provide(shell: &Shell) -> Result<()> {
     let archive = compiled.join("librocksdb.a");
 
     let config = if prebuilt.join("complete").exists()
-        || (!archive.exists() && fetch(shell, &version, &prebuilt)?)
+        || (!archive.exists() && from_conda_forge(shell, &format!("rocksdb={version}"), &prebuilt)?)
     {
         shared_config(shell, &prebuilt.join("lib"))
     } else {
@@ -54,24 +54,6 @@ fn bundled_version(shell: &Shell) -> Result<String> {
     let (_, version) =
         id.rsplit_once('+').with_context(|| format!("no RocksDB version in {id}"))?;
     Ok(version.to_owned())
-}
-
-fn fetch(shell: &Shell, version: &str, prefix: &Path) -> Result<bool> {
-    if !succeeds(shell, "micromamba", &["--version"]) {
-        eprintln!("note: with micromamba installed, a prebuilt RocksDB would take seconds");
-        return Ok(false);
-    }
-    eprintln!("installing conda-forge's RocksDB {version} into {}", prefix.display());
-    shell.remove_path(prefix)?;
-    let create = cmd!(
-        shell,
-        "micromamba create --yes --quiet --prefix {prefix} --override-channels --channel conda-forge rocksdb={version}"
-    );
-    let fetched = create.run().is_ok();
-    if fetched {
-        shell.write_file(prefix.join("complete"), "")?;
-    }
-    Ok(fetched)
 }
 
 fn shared_config(shell: &Shell, libraries: &Path) -> String {

@@ -3,12 +3,16 @@
 mod etcd;
 mod fixture;
 mod metrics;
+#[cfg(feature = "minio")]
+mod minio;
 mod rig;
 mod site;
 
 pub use etcd::{Etcd, free_address};
 pub use fixture::Fixture;
 pub use metrics::Meter;
+#[cfg(feature = "minio")]
+pub use minio::Minio;
 pub use rig::{Rig, START};
 pub use site::Site;
 
