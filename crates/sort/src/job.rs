@@ -48,7 +48,7 @@ pub struct Job {
     pub inputs: Vec<SegmentInfo>,
     /// Ids for the new segments and logs, which nothing else may use.
     pub ids: Range<i64>,
-    /// Rows older than this are dropped.
+    /// Rows older than this are dropped. Zero turns that off, as it does in Milvus.
     pub ttl: Option<Duration>,
     /// The time by which rows expire.
     pub now: Timestamp,

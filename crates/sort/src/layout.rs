@@ -46,7 +46,8 @@ pub(crate) struct Unit {
 pub(crate) struct Input {
     pub(crate) key: SegmentKey,
     pub(crate) rows: Range<usize>,
-    pub(crate) deltas: Vec<String>,
+    /// Each delta log, and the deletes that its record counts.
+    pub(crate) deltas: BTreeMap<String, i64>,
     /// The statistics that show which kind of bloom filter its Milvus writes.
     pub(crate) stats: Option<String>,
 }
@@ -98,15 +99,15 @@ pub(crate) fn memory_size(log: &Binlog) -> usize {
 fn input(segment: &SegmentInfo, rows: Range<usize>) -> Input {
     let key = SegmentKey::of(segment);
     let path = |kind: LogKind, (field, log): (FieldId, &Binlog)| kind.path(key, field, log.log_id);
-    let deltas: BTreeSet<_> =
-        entries(&segment.deltalogs).map(|entry| path(LogKind::Delta, entry)).collect();
+    let deltas =
+        entries(&segment.deltalogs).map(|entry| (path(LogKind::Delta, entry), entry.1.entries_num));
     // Where the compound log exists, Milvus relies on no other.
     let stats =
         entries(&segment.statslogs).min_by_key(|(_, log)| (log.log_id.0 != 1, log.log_size));
     Input {
         key,
         rows,
-        deltas: deltas.into_iter().collect(),
+        deltas: deltas.collect(),
         stats: stats.map(|entry| path(LogKind::Stats, entry)),
     }
 }

@@ -167,25 +167,25 @@ impl Loader<'_> {
         let mut inputs = Vec::new();
         for input in &self.layout.inputs {
             inputs.push(try_join_all(Vec::from_iter(
-                input.deltas.iter().map(|path| self.delta_log(path)),
+                input.deltas.iter().map(|(path, listed)| self.delta_log(path, *listed)),
             )));
         }
         try_join_all(inputs).await
     }
 
-    async fn delta_log(&self, path: &str) -> Result<DeltaLog> {
+    async fn delta_log(&self, path: &str, listed: i64) -> Result<DeltaLog> {
         let (_room, key_type) = (self.transit.admit(0).await?, self.layout.schema.key_type);
         let log = self
             .workers
             .read(path, |name, file| Ok(DeltaLog::read(name, file, Limits::default())?))
             .await?;
-        if log.key_type != key_type && !log.times.is_empty() {
-            return Err(Error::Mismatch {
-                file: path.into(),
-                reason: "its keys are of another type".into(),
-            });
-        }
-        Ok(log)
+        let reason = match log.times.len() {
+            1.. if log.key_type != key_type => "its keys are of another type".into(),
+            // Rows would come back. Finding more does no harm, and a record may lack the count.
+            found if (found as i64) < listed => format!("it has {found} deletes, not {listed}"),
+            _ => return Ok(log),
+        };
+        Err(Error::Mismatch { file: path.into(), reason })
     }
 
     /// Every Milvus reads the basic filter, so the blocked one needs every input to show it.

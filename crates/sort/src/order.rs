@@ -21,7 +21,7 @@ impl Expiry {
         let now = self.now.millis();
         let age = || Duration::from_millis(now.saturating_sub(written.millis()));
         let deadline = deadline_micros.and_then(|micros| u64::try_from(micros).ok());
-        self.ttl.is_some_and(|ttl| age() > ttl)
+        self.ttl.is_some_and(|ttl| !ttl.is_zero() && age() > ttl)
             || deadline.is_some_and(|micros| micros <= now * 1000)
     }
 }

@@ -1,10 +1,12 @@
 //! Failed uploads, crashes, cancellation and bad files.
 
 use object_store::ObjectStoreExt;
+use segmeta_binlog::KeyType;
+use segmeta_segment::LogKind;
 use segmeta_sort::{Error, Monitor};
 use segmeta_testkit::Site;
 
-use crate::files::get;
+use crate::files::{get, int, write_deletes};
 use crate::world::{Trouble, World};
 
 const ROWS: [(i64, i64); 4] = [(4, 10), (2, 10), (3, 10), (1, 10)];
@@ -109,4 +111,20 @@ async fn a_bad_file_is_named() {
     }
     assert_eq!(world.live(), [input]);
     world.assert_tidy().await;
+}
+
+#[tokio::test]
+async fn a_delta_log_that_lacks_deletes_is_named() {
+    let world = World::new(Site::memory()).await;
+    let input = world.flush(&ROWS).await;
+    world.delete(input, &[(1, 11), (2, 11)]).await;
+    let segment = world.segment(input);
+    let id = segment.files(LogKind::Delta)[0].log_id;
+    write_deletes(&*world.objects, segment.key(), id, KeyType::Int64, &[(int(1), 11)]).await;
+    let error = world.sorter.sort(&world.meta, input, &Monitor::new()).await.unwrap_err();
+    assert!(
+        matches!(&error, Error::Mismatch { file, .. } if file.starts_with("delta_log")),
+        "{error}"
+    );
+    assert_eq!(world.live(), [input]);
 }

@@ -1,6 +1,7 @@
 //! The files of a real Milvus 2.3.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures::TryStreamExt;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -16,15 +17,19 @@ use crate::files::{Row, TIME, get, number, read_rows};
 
 #[tokio::test]
 async fn sorting_everything_keeps_what_milvus_answered() {
-    let (folder, site) = (tempfile::tempdir().unwrap(), Site::memory());
-    let copy = object_store::local::LocalFileSystem::new_with_prefix(&folder).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    sort_and_compare(open_folder(&folder).unwrap()).await;
+}
+
+/// Copies the files into an empty store, sorts them there, and compares with Milvus's answers.
+pub(crate) async fn sort_and_compare(objects: Arc<dyn ObjectStore>) {
     let original = open_folder(Fixture::MILVUS_2_3.path("files")).unwrap();
     for file in original.list(None).try_collect::<Vec<_>>().await.unwrap() {
-        copy.put(&file.location, get(&*original, file.location.as_ref()).await.into())
-            .await
-            .unwrap();
+        let bytes = get(&*original, file.location.as_ref()).await;
+        objects.put(&file.location, bytes.into()).await.unwrap();
     }
-    let (objects, kv) = (open_folder(&folder).unwrap(), site.kv().await);
+    let site = Site::memory();
+    let kv = site.kv().await;
     Fixture::MILVUS_2_3.restore(&*kv).await;
     let meta = Meta::open(kv).await.unwrap();
     let file_errors = async || {

@@ -4,5 +4,6 @@ mod faults;
 mod files;
 mod fixture;
 mod model;
+mod s3;
 mod scenarios;
 mod world;

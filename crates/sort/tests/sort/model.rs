@@ -90,7 +90,7 @@ async fn random_job(rng: &mut Rng, objects: &InMemory) -> (Job, Vec<Row>, BloomK
         ..FunctionSchema::default()
     });
     let (has_ttl, has_deadline) = (rng.bool(), rng.bool());
-    job.ttl = has_ttl.then_some(Duration::from_millis(17));
+    job.ttl = Some(Duration::from_millis(if has_ttl { 17 } else { 0 }));
     job.schema.properties.extend(has_deadline.then(|| KeyValuePair::new("ttl_field", "f103")));
     job.max_output_bytes = rng.bool().then(|| rng.usize(1000..4000));
 

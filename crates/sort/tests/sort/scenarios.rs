@@ -1,8 +1,11 @@
 //! What a sort or merge does to the metadata.
 
-use segmeta_model::{CompactionType, SegmentLevel, SegmentState, Timestamp};
+use std::sync::Arc;
+
+use object_store::memory::InMemory;
+use segmeta_model::{CompactionType, KeyValuePair, SegmentLevel, SegmentState, Timestamp};
 use segmeta_sort::{Error, Monitor, Phase, Plan, Refusal};
-use segmeta_testkit::{Site, on_each_backend};
+use segmeta_testkit::{START, Site, on_each_backend};
 
 use crate::files::{int, row};
 use crate::world::{Trouble, World};
@@ -12,6 +15,7 @@ on_each_backend!(
     s2_only_rows_older_than_their_delete_go,
     s2_deleting_everything_leaves_no_live_segment,
     s3_level_format_and_positions_carry_over,
+    rows_expire_by_the_collections_ttl,
     a_merge_cuts_outputs_at_the_segment_size,
     refusals_are_named_and_write_nothing,
 );
@@ -73,6 +77,15 @@ async fn s3_level_format_and_positions_carry_over(site: Site) {
     );
     assert!(output.info().dml_position.unwrap().is_seekable());
     assert_eq!(world.live_keys().await, [1, 2]);
+}
+
+async fn rows_expire_by_the_collections_ttl(site: Site) {
+    let ttl = KeyValuePair::new("collection.ttl.seconds", "60");
+    let world = World::with_properties(site, Arc::new(InMemory::new()), vec![ttl]).await;
+    let aged = |millis| Timestamp::from_millis(START.timestamp().millis() - millis).0 as i64;
+    let input = world.flush(&[(3, aged(0)), (2, aged(60_001)), (1, aged(60_000))]).await;
+    let sorted = world.sorter.sort(&world.meta, input, &Monitor::new()).await.unwrap();
+    assert_eq!((sorted.report.rows_expired, world.live_keys().await), (1, vec![1, 3]));
 }
 
 async fn a_merge_cuts_outputs_at_the_segment_size(site: Site) {

@@ -18,8 +18,8 @@ use segmeta_collection::NewCollection;
 use segmeta_coordinator::{Config, Meta};
 use segmeta_kv::FaultyKv;
 use segmeta_model::{
-    CollectionId, DataType, ManualClock, MsgPosition, PartitionId, SegmentId, SegmentInfo,
-    SegmentLevel, SegmentState, Timestamp,
+    CollectionId, DataType, KeyValuePair, ManualClock, MsgPosition, PartitionId, SegmentId,
+    SegmentInfo, SegmentLevel, SegmentState, Timestamp,
 };
 use segmeta_segment::Segment;
 use segmeta_sort::{Options, Sorter};
@@ -28,7 +28,7 @@ use tokio::sync::Notify;
 
 use crate::files::{self, Row, add_batch, int, read_rows, row};
 
-const CHANNEL: &str = "dml_0_5v0";
+pub(crate) const CHANNEL: &str = "dml_0_5v0";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Trouble {
@@ -36,9 +36,9 @@ pub(crate) enum Trouble {
     Stall,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Objects {
-    inner: InMemory,
+    inner: Arc<dyn ObjectStore>,
     /// What befalls one upload, after so many others.
     pub(crate) trouble: Mutex<Option<(usize, Trouble)>>,
     pub(crate) stalled: Notify,
@@ -124,15 +124,34 @@ pub(crate) struct World {
 
 impl World {
     pub(crate) async fn new(site: Site) -> Self {
-        let world = Self::start(site, ManualClock::new(START), Arc::default()).await;
+        Self::on(site, Arc::new(InMemory::new())).await
+    }
+
+    pub(crate) async fn on(site: Site, inner: Arc<dyn ObjectStore>) -> Self {
+        Self::with_properties(site, inner, Vec::new()).await
+    }
+
+    pub(crate) async fn with_properties(
+        site: Site,
+        inner: Arc<dyn ObjectStore>,
+        properties: Vec<KeyValuePair>,
+    ) -> Self {
+        let objects = Objects {
+            inner,
+            trouble: Mutex::default(),
+            stalled: Notify::new(),
+            resume: Notify::new(),
+        };
+        let world = Self::start(site, ManualClock::new(START), Arc::new(objects)).await;
         let fields = files::schema(DataType::Int64, 2).fields.split_off(2);
-        let new = NewCollection::new(
+        let mut new = NewCollection::new(
             CollectionId(5),
             "books",
             fields,
             vec![CHANNEL.into()],
             PartitionId(6),
         );
+        new.schema.properties = properties;
         world.meta.create_collection(new).await.unwrap();
         world.meta.adopt_objects(&*world.objects).await.unwrap();
         world
