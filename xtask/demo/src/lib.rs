@@ -1,11 +1,12 @@
 //! Loads what a real Milvus wrote into RocksDB, works on it through the coordinator, and verifies
 //! the result. It also runs the manual's samples as doctests.
 //!
-//! Only the metadata is real: the workers report files that they never write.
+//! The writers report files that they never write. The sort at the end rewrites real ones.
 
 mod reader;
 mod report;
 mod scene;
+mod sort;
 mod verify;
 mod writer;
 
@@ -22,6 +23,7 @@ use tokio::task::JoinSet;
 
 use crate::reader::Reader;
 pub use crate::scene::Scene;
+pub use crate::sort::copy_of_milvus;
 use crate::writer::Writer;
 
 #[cfg(doctest)]
@@ -39,6 +41,10 @@ struct WritingACoordinator;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/etcd.md")]
 struct Etcd;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/sort.md")]
+struct Sort;
 
 /// How much work the demo does.
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +84,8 @@ pub async fn run(workload: Workload, out: &mut impl Write) -> Result<()> {
     writeln!(out, "  ok: {rows} new rows are each served once")?;
     verify::no_errors(&after)?;
     writeln!(out, "  ok: the checker finds no error\n")?;
-    report::work(out, &loaded, &after, &figures)
+    report::work(out, &loaded, &after, &figures)?;
+    sort::run(out).await
 }
 
 async fn open(folder: &Path) -> Result<Meta> {

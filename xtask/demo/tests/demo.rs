@@ -11,6 +11,8 @@ async fn a_small_run_does_every_step_and_verifies() {
         "Flushed",
         "32000 new rows are each served once",
         "40 segments, 40 index builds, 8 analyze tasks, 16 compactions",
+        "Sorted 12 segments",
+        "load keys",
     ] {
         assert!(out.contains(expected), "{expected:?} is missing from:\n{out}");
     }
