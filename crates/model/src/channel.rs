@@ -4,9 +4,9 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use buffa::types::{borrow_str, encode_bytes};
+use buffa::types::borrow_str;
 
-use crate::wire::value;
+use crate::wire::{put_bytes, value};
 
 /// A name is also a folder under `part_stats`, and file systems stop here.
 const MAX_BYTES: usize = 255;
@@ -89,7 +89,7 @@ impl fmt::Debug for Channel {
     }
 }
 
-value!(Channel: LengthDelimited, |name, out| encode_bytes(name.as_bytes(), out), |input| borrow_str(input)?.into(), |json| json.serialize_str(name));
+value!(Channel: LengthDelimited, |name, out| put_bytes(name.as_bytes(), out), |input| borrow_str(input)?.into(), |json| json.serialize_str(name));
 
 impl serde::Serialize for Channel {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -61,17 +61,28 @@ pub const SERVER_ID: &str = "meta/session/id";
 /// use segmeta_model::keys::ids;
 ///
 /// assert_eq!(ids("7/-1/12"), Some([7, -1, 12]));
-/// assert_eq!(ids::<2>("7/012"), None);
+/// assert_eq!(ids("-9223372036854775808/0"), Some([i64::MIN, 0]));
+/// for bad in ["7/012", "7/+1", "7/-0", "7/", "7/1/2", "7/9223372036854775808", "7/1x"] {
+///     assert_eq!(ids::<2>(bad), None);
+/// }
 /// ```
 pub fn ids<const N: usize>(path: &str) -> Option<[i64; N]> {
-    let (mut parts, mut ids) = (path.split('/'), [0; N]);
+    let (mut parts, mut ids) = (path.as_bytes().split(|&byte| byte == b'/'), [0; N]);
     for id in &mut ids {
-        let part = parts.next()?;
-        // Otherwise two keys could name one record.
-        if matches!(part.as_bytes(), [b'+', ..] | [b'0', _, ..] | [b'-', b'0', ..]) {
-            return None;
-        }
-        *id = part.parse().ok()?;
+        *id = match parts.next()? {
+            b"0" => 0,
+            [b'-', digits @ ..] => 0i64.checked_sub_unsigned(magnitude(digits)?)?,
+            digits => magnitude(digits)?.try_into().ok()?,
+        };
     }
     parts.next().is_none().then_some(ids)
+}
+
+/// Refuses a leading zero, with which two keys could name one record. Nineteen digits cannot overflow.
+#[inline]
+fn magnitude(digits: &[u8]) -> Option<u64> {
+    let is_number = matches!(digits, [b'1'..=b'9', ..])
+        && digits.len() <= 19
+        && digits.iter().all(u8::is_ascii_digit);
+    is_number.then(|| digits.iter().fold(0, |number, digit| number * 10 + u64::from(digit - b'0')))
 }

@@ -29,3 +29,5 @@ pub use ids::*;
 pub use messages::*;
 pub use time::{Clock, ManualClock, SystemClock, Timestamp, UnixNanos, UnixSeconds};
 pub use wire::{Blob, DecodeError, Stored, UnknownFields};
+#[doc(hidden)]
+pub use wire::{put_varint, write_delimited};

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use base64::Engine;
-use buffa::encoding::{Tag, WireType, check_wire_type, decode_varint, encode_varint, skip_field};
-use buffa::types::{borrow_bytes, borrow_str, encode_bytes};
+use buffa::encoding::{Tag, WireType, check_wire_type, decode_varint, skip_field};
+use buffa::types::{borrow_bytes, borrow_str};
 use serde::{Serialize, Serializer};
 
 /// Why a stored key or value makes no sense.
@@ -74,13 +74,33 @@ impl<F: Field> Serialize for Json<'_, F> {
     }
 }
 
+/// Appends a varint. Through buffa each of its bytes would be a call to `memcpy`.
+#[inline]
+pub fn put_varint(mut number: u64, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+pub(crate) fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    put_varint(bytes.len() as u64, out);
+    out.extend_from_slice(bytes);
+}
+
+#[inline]
+fn put_tag(number: u32, wire_type: WireType, out: &mut Vec<u8>) {
+    put_varint(u64::from(number) << 3 | wire_type as u64, out);
+}
+
 fn write_tagged<V: Value>(value: &V, number: u32, out: &mut Vec<u8>) {
-    Tag::new(number, V::WIRE_TYPE).encode(out);
+    put_tag(number, V::WIRE_TYPE, out);
     value.write(out);
 }
 
 /// Writes `body` behind its length, which nearly always takes the one byte set aside for it.
-pub(crate) fn write_delimited(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
+pub fn write_delimited(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     out.push(0);
     body(out);
@@ -88,7 +108,7 @@ pub(crate) fn write_delimited(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)
         short @ ..0x80 => out[start] = short as u8,
         long => {
             let mut length = Vec::new();
-            encode_varint(long as u64, &mut length);
+            put_varint(long as u64, &mut length);
             out.splice(start..=start, length);
         }
     }
@@ -134,7 +154,7 @@ impl<V: Value> Field for Vec<V> {
         if V::WIRE_TYPE != WireType::Varint {
             self.iter().for_each(|value| write_tagged(value, number, out));
         } else if !self.is_empty() {
-            Tag::new(number, WireType::LengthDelimited).encode(out);
+            put_tag(number, WireType::LengthDelimited, out);
             write_delimited(out, |out| self.iter().for_each(|value| value.write(out)));
         }
     }
@@ -160,7 +180,7 @@ impl<V: Value> Field for Vec<V> {
 impl<K: Value + Ord, V: Value> Field for BTreeMap<K, V> {
     fn write_field(&self, number: u32, out: &mut Vec<u8>) {
         for (key, value) in self {
-            Tag::new(number, WireType::LengthDelimited).encode(out);
+            put_tag(number, WireType::LengthDelimited, out);
             write_delimited(out, |out| {
                 write_tagged(key, 1, out);
                 write_tagged(value, 2, out);
@@ -215,12 +235,12 @@ macro_rules! value {
 }
 pub(crate) use value;
 
-value!(i64: Varint, |n, out| encode_varint(*n as u64, out), |input| decode_varint(input)? as i64, |json| json.collect_str(n));
-value!(u64: Varint, |n, out| encode_varint(*n, out), |input| decode_varint(input)?, |json| json.collect_str(n));
-value!(i32: Varint, |n, out| encode_varint(*n as u64, out), |input| decode_varint(input)? as i32, |json| json.serialize_i32(*n));
+value!(i64: Varint, |n, out| put_varint(*n as u64, out), |input| decode_varint(input)? as i64, |json| json.collect_str(n));
+value!(u64: Varint, |n, out| put_varint(*n, out), |input| decode_varint(input)?, |json| json.collect_str(n));
+value!(i32: Varint, |n, out| put_varint(*n as u64, out), |input| decode_varint(input)? as i32, |json| json.serialize_i32(*n));
 value!(bool: Varint, |flag, out| out.push(u8::from(*flag)), |input| decode_varint(input)? != 0, |json| json.serialize_bool(*flag));
-value!(String: LengthDelimited, |text, out| encode_bytes(text.as_bytes(), out), |input| borrow_str(input)?.to_owned(), |json| json.serialize_str(text));
-value!(Blob: LengthDelimited, |blob, out| encode_bytes(&blob.0, out), |input| Blob(borrow_bytes(input)?.to_vec()),
+value!(String: LengthDelimited, |text, out| put_bytes(text.as_bytes(), out), |input| borrow_str(input)?.to_owned(), |json| json.serialize_str(text));
+value!(Blob: LengthDelimited, |blob, out| put_bytes(&blob.0, out), |input| Blob(borrow_bytes(input)?.to_vec()),
     |json| json.serialize_str(&base64::prelude::BASE64_STANDARD.encode(&blob.0)));
 
 /// Defines integer newtypes that print as their number and are stored as varints.

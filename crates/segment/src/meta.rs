@@ -3,6 +3,7 @@
 use segmeta_model::{Channel, CollectionId, PartitionId, SegmentId, SegmentState};
 use segmeta_store::{CowMap, CowMultiMap, Result};
 
+use crate::loader::both;
 use crate::packed::PackedLogs;
 use crate::usage::Usages;
 use crate::{Group, Logs, Segment, SegmentKey, SegmentTree, Usage, record};
@@ -147,22 +148,23 @@ impl SegmentMeta {
                 segments.iter().filter(|segment| segment.state().is_healthy() == healthy),
             )
         };
-        let (healthy, dropped) = (tree(true), tree(false));
-        let usages = Usages::of(healthy.groups().map(|group| {
-            ((group.collection, group.partition), Usage::sum(group.iter().map(Usage::of)))
-        }));
-        Self {
-            by_state: segments.iter().map(|segment| (segment.state(), segment.id())).collect(),
-            children: segments
+        let trees = || {
+            let healthy = tree(true);
+            let usages = Usages::of(healthy.groups().map(|group| {
+                ((group.collection, group.partition), Usage::sum(group.iter().map(Usage::of)))
+            }));
+            let links = segments
                 .iter()
-                .flat_map(|child| child.parents().iter().map(|parent| (*parent, child.id())))
-                .collect(),
-            by_id: segments.into_iter().map(|segment| (segment.id(), segment)).collect(),
-            healthy,
-            dropped,
-            usages,
-            orphans,
-        }
+                .flat_map(|child| child.parents().iter().map(|parent| (*parent, child.id())));
+            (healthy, tree(false), usages, links.collect())
+        };
+        let flat = || {
+            let by_id = segments.iter().map(|segment| (segment.id(), segment.clone())).collect();
+            (by_id, segments.iter().map(|segment| (segment.state(), segment.id())).collect())
+        };
+        let ((healthy, dropped, usages, children), (by_id, by_state)) =
+            both(segments.len(), trees, flat);
+        Self { by_id, healthy, dropped, by_state, children, usages, orphans }
     }
 
     /// Sets or removes a segment in every index. Its collection and partition must stay the same.

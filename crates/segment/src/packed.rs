@@ -6,10 +6,10 @@
 
 use std::sync::Arc;
 
-use buffa::types::{
-    borrow_bytes, decode_int64, decode_sint64, encode_bytes, encode_int64, encode_sint64,
+use buffa::types::{borrow_bytes, decode_int64, decode_sint64};
+use segmeta_model::{
+    Binlog, FieldBinlog, FieldId, LogId, SegmentId, Stored, Timestamp, put_varint, write_delimited,
 };
-use segmeta_model::{Binlog, FieldBinlog, FieldId, LogId, SegmentId, Stored, Timestamp};
 
 use crate::{LogKind, Logs};
 
@@ -61,14 +61,17 @@ pub(crate) fn pack(
         && list.unknown.as_bytes().is_empty()
         && list.binlogs.iter().all(is_plain);
     out.push(kind as u8 | if is_inline { INLINE } else { 0 } | if is_plain { 0 } else { PROTOBUF });
-    encode_int64(list.field_id.0, out);
+    put_varint(list.field_id.0 as u64, out);
     if !is_plain {
-        return encode_bytes(&list.encode(), out);
+        return write_delimited(out, |out| out.extend(list.encode()));
     }
+    write_delimited(out, |body| pack_files(segment, &list.binlogs, body));
+}
+
+fn pack_files(segment: SegmentId, files: &[Binlog], body: &mut Vec<u8>) {
     // Ids and timestamps come from the same kind of clock, so the segment's id is near both.
     let (mut id, mut time) = (segment.0, segment.0);
-    let mut body = Vec::with_capacity(32 * list.binlogs.len());
-    for log in &list.binlogs {
+    for log in files {
         let (from, to) = (log.timestamp_from.0 as i64, log.timestamp_to.0 as i64);
         let growth = log.memory_size.wrapping_sub(log.log_size);
         for number in [
@@ -79,11 +82,11 @@ pub(crate) fn pack(
             from.wrapping_sub(time),
             to.wrapping_sub(from),
         ] {
-            encode_sint64(number, &mut body);
+            // Zigzag, so that small negative differences stay short.
+            put_varint((number << 1 ^ number >> 63) as u64, body);
         }
         (id, time) = (log.log_id.0, to);
     }
-    encode_bytes(&body, out);
 }
 
 /// The frames that [`pack`] appended to `bytes`.

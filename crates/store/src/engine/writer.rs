@@ -11,6 +11,7 @@ use super::owner::{Outcome, not_applied};
 use super::staging::{Duty, Pending, Published, answer};
 use super::{Backend, Mode, Owner, RETRY_PAUSE, Shared};
 use crate::domain::DraftWrite;
+use crate::snapshot::State;
 use crate::{Error, Order, Result};
 
 pub(crate) struct Writer {
@@ -21,6 +22,8 @@ pub(crate) struct Writer {
     ended: BoxFuture<'static, Error>,
     /// The commits of a write whose outcome is unknown.
     in_doubt: Vec<Published>,
+    /// The states that the last write replaced. They are freed while the next is on its way.
+    replaced: Vec<Arc<State>>,
 }
 
 enum Step {
@@ -52,6 +55,7 @@ impl Writer {
             owner,
             ended: ended.boxed(),
             in_doubt: Vec::new(),
+            replaced: Vec::new(),
         }
     }
 
@@ -73,6 +77,7 @@ impl Writer {
                 Step::Recover => true,
                 Step::Wait => false,
             };
+            self.replaced.clear();
             tokio::select! {
                 biased;
                 reason = &mut self.ended => break reason,
@@ -130,9 +135,9 @@ impl Writer {
 
         let shared = &self.duty.0;
         let mut staging = shared.staging.lock();
-        let (mut replaced, mut abandoned) = (Vec::new(), Vec::new());
+        let mut abandoned = Vec::new();
         match outcome {
-            Outcome::Stored => replaced = shared.publish(&mut staging, commits),
+            Outcome::Stored => self.replaced.extend(shared.publish(&mut staging, commits)),
             Outcome::Unknown => self.in_doubt = commits,
             Outcome::NotStored => {}
         }
@@ -163,7 +168,6 @@ impl Writer {
         answer(replies, &result);
         answer(onlookers, if result.is_ok() { &result } else { &written });
         answer(abandoned, &written);
-        drop(replaced);
         expected
     }
 
@@ -176,7 +180,16 @@ impl Writer {
         commits: usize,
     ) -> (Outcome, Result<()>) {
         let (started, keys) = (Instant::now(), writes.len());
-        let mut written = self.owner.write(&*backend.kv, writes, number).await.map_err(not_applied);
+        let freeing = async {
+            if !self.replaced.is_empty() {
+                // Lets the backend's own tasks send the request first.
+                tokio::task::yield_now().await;
+                self.replaced.clear();
+            }
+        };
+        let (written, ()) =
+            tokio::join!(biased; self.owner.write(&*backend.kv, writes, number), freeing);
+        let mut written = written.map_err(not_applied);
         if let Err(error) = &written {
             tracing::warn!(%error, "a write failed");
             if self.owner.lost.is_none() {
