@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use segmeta_collection::CollectionMeta;
 use segmeta_compaction_task::CompactionTaskMeta;
 use segmeta_model::{
-    CompactionTask, CompactionTaskState as State, CompactionType, SegmentId, SegmentInfo,
-    SegmentLevel, SegmentState, Timestamp,
+    CompactionTask, CompactionTaskState as State, CompactionType, MsgPosition, SegmentId,
+    SegmentInfo, SegmentLevel, SegmentState, Timestamp,
 };
 use segmeta_segment::{LogKind, Segment, SegmentMeta};
 use segmeta_store::{Result, Tx};
@@ -119,6 +119,12 @@ fn check_row_total(
     Ok(())
 }
 
+/// The rows of an import take the time of its commit, which its copy no longer records.
+fn end_position(input: &Segment) -> Option<MsgPosition> {
+    let SegmentInfo { dml_position, commit_timestamp, .. } = input.info();
+    dml_position.map(|end| MsgPosition { timestamp: end.timestamp.max(commit_timestamp), ..end })
+}
+
 /// What all outputs of a task have in common.
 fn template(task: &CompactionTask, inputs: &[Segment]) -> Result<SegmentInfo> {
     let first =
@@ -131,10 +137,7 @@ fn template(task: &CompactionTask, inputs: &[Segment]) -> Result<SegmentInfo> {
             .iter()
             .min_by_key(|input| input.start_time())
             .and_then(|input| input.info().start_position),
-        dml_position: inputs
-            .iter()
-            .max_by_key(|input| input.dml_time())
-            .and_then(|input| input.info().dml_position),
+        dml_position: inputs.iter().filter_map(end_position).max_by_key(|end| end.timestamp),
         compaction_from: task.input_segments.clone(),
         schema_version: task.schema.as_ref().map_or(0, |schema| schema.version),
         ..SegmentInfo::growing(

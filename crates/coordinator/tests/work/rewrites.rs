@@ -141,6 +141,14 @@ async fn s3_positions_cover_all_rows(site: Site) {
     let mixed = world.info(world.mix(&[late, early], &[2]).await[0]);
     assert_eq!(mixed.start_position, world.info(early).start_position);
     assert_eq!(mixed.dml_position, world.info(late).dml_position);
+    let (import, committed) = (world.flush(&shard, 1).await, Timestamp(u64::MAX / 4));
+    let commit = world
+        .meta
+        .segments()
+        .commit(|tx| tx.update(import, |info| info.commit_timestamp = committed));
+    commit.await.unwrap();
+    let copy = world.info(world.mix(&[import], &[1]).await[0]);
+    assert_eq!(copy.dml_position.map(|position| position.timestamp), Some(committed));
     // These rows may be of any age, so every delete must still reach them.
     let undated = world.plant_flushed(&shard, 1).await[0];
     assert_eq!(world.info(world.mix(&[mixed.id, undated], &[3]).await[0]).start_position, None);
