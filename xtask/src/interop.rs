@@ -9,14 +9,14 @@ use crate::{packages, rocksdb};
 
 const REQUIREMENTS: &str = "xtask/interop/milvus/requirements.txt";
 
-pub(crate) fn run(shell: &Shell) -> Result<()> {
+pub(crate) fn run(shell: &Shell, stages: &[String]) -> Result<()> {
     packages::install(shell, packages::MILVUS)?;
     ensure!(
         packages::succeeds(shell, "unshare", &["--map-root-user", "--net", "--mount", "true"]),
         "Milvus is kept off the network in a user namespace, and `unshare` cannot make one here"
     );
     let python = provide_milvus(shell)?;
-    Ok(cmd!(shell, "cargo run --package segmeta-interop -- {python}").run()?)
+    Ok(cmd!(shell, "cargo run --package segmeta-interop -- {python} {stages...}").run()?)
 }
 
 /// Returns the Python of a virtual environment that has Milvus and its client.

@@ -58,10 +58,15 @@ fn short_name(package: &Value) -> Option<&str> {
     package["name"].as_str()?.strip_prefix("segmeta-")
 }
 
+/// Only the command chooses a backend.
 fn fault(user: &str, used: &str) -> Option<String> {
     let layer = |name| LAYERS.iter().position(|layer| layer.contains(&name));
     match (layer(user), layer(used)) {
-        (Some(upper), Some(lower)) if upper > lower && !BACKENDS.contains(&used) => None,
+        (Some(upper), Some(lower))
+            if upper > lower && (user == "cli" || !BACKENDS.contains(&used)) =>
+        {
+            None
+        }
         (Some(_), Some(_)) => Some(format!("{user} may not depend on {used}")),
         _ => Some(format!("{user} or {used} has no layer")),
     }

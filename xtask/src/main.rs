@@ -7,6 +7,7 @@ mod packages;
 mod rocksdb;
 
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
 use xshell::{Shell, cmd};
@@ -20,11 +21,14 @@ usage: cargo xtask COMMAND
   bench [CASE]  compare with the one-lock design; writes target/bench.json
   chaos         put an owner and a standby on etcd through 200 faults; --faults N, --seed S
   simulate      run 10,000 seeds of the simulation; --seeds N, or --seed S to replay one
-  interop       follow a real Milvus through a workload, then take turns with it
+  interop       work with a real Milvus; name stages to run only those: turns, sorted, replay
   setup         only install what the build and the tests need";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if std::env::var_os("CARGO_MANIFEST_DIR").is_some() {
+        return restart_outside_cargo(&arguments);
+    }
     let shell = Shell::new()?;
     shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     match arguments.split_first().map(|(command, rest)| (command.as_str(), rest)) {
@@ -33,7 +37,7 @@ fn main() -> Result<()> {
             Ok(cmd!(shell, "cargo build --release --package segmeta-cli").run()?)
         }
         Some(("ci", [])) => ci(&shell),
-        Some(("interop", [])) => set_up(&shell).and_then(|()| interop::run(&shell)),
+        Some(("interop", stages)) => set_up(&shell).and_then(|()| interop::run(&shell, stages)),
         Some(("setup", [])) => set_up(&shell).and_then(|()| offer_minio(&shell)),
         Some((program @ ("demo" | "bench" | "chaos" | "simulate"), rest)) => {
             set_up(&shell)?;
@@ -49,6 +53,21 @@ fn main() -> Result<()> {
         }
         Some(_) => bail!("cannot run `{}`\n\n{USAGE}", arguments.join(" ")),
     }
+}
+
+/// Some build scripts watch the variables that `cargo run` sets for this package. Left in place,
+/// they would rebuild half the workspace on every switch between xtask and plain Cargo.
+fn restart_outside_cargo(arguments: &[String]) -> Result<()> {
+    let mut command = Command::new(std::env::current_exe()?);
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_MANIFEST_", "CARGO_PKG_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
+            command.env_remove(name);
+        }
+    }
+    std::process::exit(command.args(arguments).status()?.code().unwrap_or(1))
 }
 
 fn set_up(shell: &Shell) -> Result<()> {
