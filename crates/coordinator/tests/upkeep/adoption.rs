@@ -53,6 +53,6 @@ async fn a_replaced_owner_deletes_nothing(site: Site) {
     let (files, kv) = (world.files().await, FaultyKv::new(site.kv().await));
     kv.ignore_locks();
     let _successor = Meta::builder().open(kv).await.unwrap();
-    assert!(matches!(world.try_collect().await, Err(GarbageError::Meta(Error::Fenced { .. }))));
+    assert!(matches!(world.try_collect().await, Err(GarbageError::Meta(Error::Fenced))));
     assert_eq!(world.files().await, files);
 }
