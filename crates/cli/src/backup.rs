@@ -1,5 +1,7 @@
 //! `segmeta backup` and `segmeta restore`.
 
+mod vacancy;
+
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -7,9 +9,11 @@ use segmeta_backup::Progress;
 
 use crate::args::Options;
 use crate::output::{Cell, Output, set_length, spinner};
-use crate::source::{Access, Source};
+use crate::source::{Access, Place, Source};
+use vacancy::Vacancy;
 
 pub(crate) async fn save(file: &Path, options: &Options, out: &mut Output) -> Result<()> {
+    ensure!(file != Path::new("-"), "a backup goes to a file, not to standard output; name one");
     let source = Source::read_only(options).await?;
     source.require_root().await?;
     let saved = segmeta_backup::backup(&*source.kv, &source.root, file, progress("Saving")).await?;
@@ -24,11 +28,19 @@ pub(crate) async fn save(file: &Path, options: &Options, out: &mut Output) -> Re
 }
 
 pub(crate) async fn restore(file: &Path, options: &Options, out: &mut Output) -> Result<()> {
-    // Before a directory is made for it.
     ensure!(file.is_file(), "{} is not a file", file.display());
+    let vacancy = options.store.as_deref().and_then(Vacancy::at);
     let target = Source::open(options, Access::Create).await?;
-    let restored =
-        segmeta_backup::restore(&*target.kv, &target.root, file, progress("Restoring")).await?;
+    let outcome =
+        segmeta_backup::restore(&*target.kv, &target.root, file, progress("Restoring")).await;
+    if outcome.is_err()
+        && let (Some(vacancy), Place::Directory(_)) = (vacancy, &target.place)
+        && target.has_keys("").await == Ok(false)
+    {
+        // While it is open, no other process can have begun to use it.
+        vacancy.clear();
+    }
+    let restored = outcome?;
     let row = [
         Cell::text(restored.from_root),
         Cell::text(&target.root),

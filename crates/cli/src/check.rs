@@ -1,7 +1,9 @@
 //! `segmeta check`.
 
 use anyhow::Result;
-use segmeta_coordinator::{Finding, Severity};
+use futures::StreamExt;
+use object_store::ObjectStore;
+use segmeta_coordinator::{Finding, FindingKind, Severity};
 use serde::Serialize;
 
 use crate::args::Options;
@@ -17,6 +19,7 @@ pub(crate) async fn run(options: &Options, out: &mut Output) -> Result<usize> {
         let _progress = spinner("Checking files");
         report.merge(meta.check_files(objects).await?);
     }
+    let misses_files = report.findings.iter().any(|found| found.kind == FindingKind::MissingFile);
     if out.format == Format::Table {
         for finding in &report.findings {
             out.line(finding)?;
@@ -40,7 +43,16 @@ pub(crate) async fn run(options: &Options, out: &mut Output) -> Result<usize> {
         .map(|severity| report.findings.iter().filter(|found| found.severity == severity).count());
     let files = if objects.is_some() { "" } else { " Give --objects to check the files too." };
     note(format_args!("Errors: {errors}. Warnings: {warnings}.{files}"));
+    if let Some(objects) = objects.filter(|_| misses_files)
+        && lacks_insert_logs(&objects).await
+    {
+        note("--objects holds no insert_log, so it is probably the wrong folder. Remove nothing.");
+    }
     Ok(errors)
+}
+
+async fn lacks_insert_logs(objects: &dyn ObjectStore) -> bool {
+    objects.list(Some(&"insert_log".into())).next().await.is_none()
 }
 
 fn row(finding: &Finding) -> [Cell; 8] {

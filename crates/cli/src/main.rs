@@ -8,6 +8,7 @@ mod args;
 mod backup;
 mod change;
 mod check;
+mod explain;
 mod lineage;
 mod objects;
 mod output;
@@ -23,6 +24,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use crate::args::{Cli, Command};
+use crate::explain::explain;
 use crate::output::{Output, note};
 
 const FOUND_ERRORS: u8 = 1;
@@ -37,7 +39,7 @@ fn main() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        note(format_args!("error: {}", describe(&error)));
+        note(format_args!("error: {}", explain(&error)));
         ExitCode::from(FAILED)
     })
 }
@@ -71,20 +73,6 @@ async fn run(Cli { command, options }: Cli) -> Result<ExitCode> {
     }
     out.flush()?;
     Ok(code)
-}
-
-/// The error with those of its causes that it does not quote already.
-fn describe(error: &anyhow::Error) -> String {
-    let mut text = error.to_string();
-    for cause in error.chain().skip(1).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    if let Some(segmeta_store::Error::Corrupt { .. }) = error.downcast_ref() {
-        text += "; `segmeta check` lists all such keys";
-    }
-    text
 }
 
 #[cfg(test)]

@@ -43,6 +43,8 @@ impl Options {
         let _ = rustls::crypto::ring::default_provider().install_default();
         let retry = RetryConfig { retry_timeout: Duration::from_secs(20), ..Default::default() };
         let mut s3 = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+        // MinIO garbles its answer to a bulk delete that repeats a key; some services have none.
+        s3 = s3.with_disable_bulk_delete(true);
         if let Some(endpoint) = &self.s3_endpoint {
             let is_plain = endpoint.starts_with("http://");
             ensure!(

@@ -10,8 +10,8 @@ use segmeta_coordinator::MetaSnapshot;
 use serde::Serialize;
 
 use crate::args::Options;
-use crate::output::{Cell, Output};
-use crate::source::Source;
+use crate::output::{Cell, Output, note};
+use crate::source::{Source, same_letters};
 pub(crate) use data::whole_collection;
 use filter::{Filter, Selection};
 
@@ -74,8 +74,20 @@ impl Show {
             None => (source.load().await?.snapshot(), None),
         };
         let wanted = self.filter.select(&meta, collection)?;
+        if let Some(name) = &self.filter.channel
+            && !has_channel(&meta, name)
+        {
+            note(format_args!(
+                "{name:?} has no checkpoint or flag here; `segmeta show checkpoints` lists channels."
+            ));
+        }
         list(&Listing { meta: &meta, wanted: &wanted, detail: self.detail }, out)
     }
+}
+
+/// Records can outlive their channel, so an unknown one is no error.
+fn has_channel(meta: &MetaSnapshot, wanted: &str) -> bool {
+    meta.channels.names().any(|name| same_letters(name, wanted))
 }
 
 impl Listing<'_> {

@@ -165,12 +165,8 @@ impl Source {
     /// Fails if nothing is stored under the root, and names the roots that exist.
     pub(crate) async fn require_root(&self) -> Result<()> {
         for sign in SIGNS_OF_A_ROOT {
-            let range = KeyRange::prefix(format!("{}/{sign}", self.root));
-            let mut pages = self.kv.scan(vec![range]).await?;
-            while let Some(page) = pages.try_next().await? {
-                if page.iter().len() > 0 {
-                    return Ok(());
-                }
+            if self.has_keys(&format!("{}/{sign}", self.root)).await? {
+                return Ok(());
             }
         }
         let others = match segmeta_backup::roots(&*self.kv).await {
@@ -179,6 +175,17 @@ impl Source {
             Err(error) => format!("the other roots cannot be listed: {error}"),
         };
         bail!("nothing is stored under the root path {:?}; {others}", self.root)
+    }
+
+    /// Whether any key of the backend begins with `prefix`.
+    pub(crate) async fn has_keys(&self, prefix: &str) -> Result<bool, KvError> {
+        let mut pages = self.kv.scan(vec![KeyRange::prefix(prefix)]).await?;
+        while let Some(page) = pages.try_next().await? {
+            if page.iter().len() > 0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The backend's revision, which moves with every write.

@@ -56,11 +56,12 @@ impl Repair {
                 || format!("segmeta-{}.undo", SystemClock.now().timestamp().millis()).into();
             let file: PathBuf = self.undo_file.unwrap_or_else(fresh_name);
             segmeta_repair::apply(source.kv, &plan, &file).await?;
-            note(format_args!(
-                "Keys changed: {}. The undo file is {}",
-                plan.writes().len(),
-                file.display()
-            ));
+            let (keys, file) = (plan.writes().len(), file.display());
+            if self.discard_journal {
+                note(format_args!("No record changed. The writes given up are listed in {file}"));
+            } else {
+                note(format_args!("Keys changed: {keys}. The undo file is {file}"));
+            }
         } else {
             note_preview();
         }

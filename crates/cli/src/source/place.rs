@@ -28,8 +28,13 @@ impl Place {
             None if path.is_file() => Ok(Self::File(path.clone())),
             None => {
                 let port = text.rsplit_once(':').map(|(_, port)| port.parse::<u16>());
-                let is_address = matches!(port, Some(Ok(_))) && !path.exists();
-                ensure!(!is_address, "--store looks like an address; put etcd:// before it");
+                let lower = text.to_ascii_lowercase();
+                let is_address = matches!(port, Some(Ok(_)))
+                    || ["etcd:", "etcd//"].iter().any(|typo| lower.starts_with(typo));
+                ensure!(
+                    !is_address || path.exists(),
+                    "--store looks like an address; write it as etcd://HOST:PORT"
+                );
                 Ok(Self::Directory(path.clone()))
             }
         }

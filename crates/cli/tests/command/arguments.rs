@@ -25,7 +25,10 @@ fn mistakes_are_explained_and_create_nothing() {
     let site = Site::rocksdb();
     fs::copy(OLD.path("etcd.json"), site.path("dump")).unwrap();
     for (line, reason) in [
-        ("status", "db"),
+        ("status", "db is not a store; there is no such file"),
+        ("--store . restore dump", "new or empty"),
+        ("--store etcd:/typo restore dump", "etcd://HOST:PORT"),
+        ("--store dump backup -", "standard output"),
         ("repair --run", "db"),
         ("gc --run --objects .", "db"),
         ("restore missing", "missing is not a file"),
@@ -44,6 +47,33 @@ fn mistakes_are_explained_and_create_nothing() {
     }
     assert_eq!(fs::read_dir(site.path("")).unwrap().count(), 1);
     assert_has(&expect(segmeta().arg("status"), 2).err, "SEGMETA_STORE");
+}
+
+#[test]
+fn a_refused_restore_leaves_no_new_directory() {
+    let site = Site::rocksdb();
+    let dump = fs::read(MODERN.path("etcd.json")).unwrap();
+    fs::write(site.path("cut"), &dump[..dump.len() / 2]).unwrap();
+    fs::create_dir(site.path("empty")).unwrap();
+    site.restore(MODERN);
+    for store in ["new", "deep/new/", "empty/new", "db"] {
+        site.refuses(&format!("restore cut --store {store}"), "cut");
+    }
+    assert!(!site.path("new").exists() && !site.path("deep").exists());
+    assert_eq!(fs::read_dir(site.path("empty")).unwrap().count(), 0);
+    assert_eq!(site.json("show segments").len(), 16);
+}
+
+#[test]
+fn a_mistyped_channel_or_storage_root_is_pointed_out() {
+    let site = Site::rocksdb();
+    site.restore(OLD);
+    site.copy_files();
+    let notes = |line: &str, code| expect(&mut site.command(line), code).err;
+    assert_has(&notes("show segments --channel dml_0", 0), "show checkpoints");
+    assert_eq!(notes("show segments --channel BY-DEV-rootcoord-dml_0_471619722319495193v0", 0), "");
+    assert_has(&notes("check --objects .", 1), "wrong folder");
+    assert!(!notes("check --objects files", 1).contains("wrong folder"));
 }
 
 #[test]
@@ -96,7 +126,12 @@ async fn a_user_and_password_reach_etcd() {
     client.auth_enable().await.unwrap();
     expect(site.command("status --user root").env("SEGMETA_PASSWORD", "hunter2"), 0);
     let refused = expect(&mut site.command("status --user root --password hunter3"), 2);
+    assert_has(&refused.err, "denied");
     assert!(!refused.err.contains("hunter3"));
+    site.refuses("status", "denied");
+    site.refuses("status --user root", "SEGMETA_PASSWORD");
+    let login = [("SEGMETA_USER", "root"), ("SEGMETA_PASSWORD", "hunter2")];
+    expect(site.command("restore --root-path copy").arg(OLD.path("etcd.json")).envs(login), 0);
 }
 
 #[test]

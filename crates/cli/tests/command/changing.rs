@@ -1,10 +1,12 @@
 use std::fs;
 
 use segmeta_coordinator::Meta;
-use segmeta_kv::{FaultyKv, KeyRange, Kv, KvExt, Txn, Write};
-use segmeta_model::{SegmentIndex, Stored};
+use segmeta_kv::{FaultyKv, KeyRange, Kv, KvExt, Limits, MemoryKv, Txn, Write};
+use segmeta_model::{SegmentIndex, Stored, keys};
+use segmeta_store::Order;
 use serde_json::Value;
 
+use crate::reading::segment;
 use crate::support::{MODERN, OLD, SEGMENTS, Site, assert_has, expect, files, items};
 
 crate::on_both_backends!(
@@ -13,6 +15,7 @@ crate::on_both_backends!(
     o2_one_check_names_all_damage,
     o3_a_repair_previews_and_can_be_undone,
     o3_nothing_runs_beside_an_owner,
+    a_journal_that_milvus_ran_on_can_be_discarded,
     gc_needs_adoption_and_says_why_it_keeps,
     sort_keeps_the_live_rows,
 );
@@ -34,7 +37,7 @@ fn orphan_build() -> Write {
 }
 
 /// The fixture has no index files, so the builds that name some have to go.
-fn restore_with_files(site: &Site) {
+pub(crate) fn restore_with_files(site: &Site) {
     site.restore(OLD);
     site.copy_files();
     expect(&mut site.command("check --objects files"), 1);
@@ -48,7 +51,7 @@ async fn o1_an_interrupted_restore_does_not_open_and_can_be_run_again(site: Site
     assert!(segmeta_backup::restore(&kv, "by-dev", OLD.path("etcd.json"), drop).await.is_err());
     drop(kv);
     site.refuses("status", "restore");
-    site.refuses("check", "restore");
+    site.refuses("check", "do not start Milvus");
     site.restore(OLD);
     assert_eq!(site.json("show segments").len(), 28);
 }
@@ -80,7 +83,7 @@ async fn o1_a_backup_beside_a_writer_restores_to_the_same_bytes(site: Site) {
     let bytes = fs::read(site.path("saved")).unwrap();
     fs::write(other.path("cut"), &bytes[..bytes.len() - 9]).unwrap();
     other.refuses("restore cut", "cut");
-    other.refuses("status", "nothing is stored");
+    other.refuses("status", if other.etcd.is_some() { "nothing is stored" } else { "not a store" });
     fs::write(other.path("saved"), bytes).unwrap();
     other.ok("restore saved");
     assert_eq!(other.read(MILVUS).await, original);
@@ -130,6 +133,32 @@ async fn o3_a_repair_previews_and_can_be_undone(site: Site) {
     site.write([Write::delete(orphan_build().key)]).await;
     site.ok("repair --undo mend.undo --run");
     assert_eq!(site.read(MILVUS).await, before);
+}
+
+async fn a_journal_that_milvus_ran_on_can_be_discarded(site: Site) {
+    let small = MemoryKv::with_limits(Limits { max_writes: 8, max_bytes: 16 << 10 });
+    let crashing = FaultyKv::new(small.clone());
+    let store = Meta::builder().open(crashing.clone()).await.unwrap();
+    crashing.go_down_after(2);
+    let mut writes = (1..=20).map(|id| segment(id, &[]));
+    store.commit(|tx| writes.try_for_each(|it| tx.write_raw(Order::Record, it))).await.unwrap();
+    store.close().await;
+    let stored = small.read(KeyRange::prefix("")).await.unwrap().into_iter();
+    let milvus_started = Write::put(format!("by-dev/{}", keys::SERVER_ID), "1");
+    site.write(stored.map(|(key, value)| Write::put(key, value)).chain([milvus_started])).await;
+
+    let (everything, records) = (site.read("").await, site.read(MILVUS).await);
+    site.refuses("gc --run --objects .", "repair --discard-journal");
+    site.refuses("repair --remove-segment 1", "repair --discard-journal");
+    assert_eq!(site.json("repair --discard-journal").len(), 20);
+    assert_eq!(site.read("").await, everything);
+
+    let run = expect(&mut site.command("repair --discard-journal --run --undo-file lost"), 0);
+    assert_has(&run.err, "given up are listed in lost");
+    assert_eq!(site.read(MILVUS).await, records);
+    assert!(site.json("repair --discard-journal").is_empty());
+    site.refuses("repair --undo lost --run", "discarded journal");
+    Meta::open(site.kv().await).await.unwrap().close().await;
 }
 
 fn assert_only_previews_work(site: &Site, owner: &str, refusal: &str) {

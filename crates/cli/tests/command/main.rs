@@ -3,7 +3,9 @@
 mod arguments;
 mod changing;
 mod reading;
+mod s3;
 mod support;
+mod tls;
 
 /// Makes a test on each backend out of each `async fn(Site)` that it names.
 macro_rules! on_both_backends {

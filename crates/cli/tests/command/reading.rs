@@ -22,7 +22,7 @@ crate::on_both_backends!(
 const RECORDS: &str = "collections segments indexes segment-indexes checkpoints compactions \
     analyze-tasks partition-stats stats-tasks recovery-view";
 
-fn segment(id: i64, parents: &[i64]) -> Write {
+pub(crate) fn segment(id: i64, parents: &[i64]) -> Write {
     let mut info =
         SegmentInfo::growing(SegmentId(id), CollectionId(1), PartitionId(2), "dml_0_1v0");
     info.compaction_from = parents.iter().copied().map(SegmentId).collect();
