@@ -11,6 +11,7 @@ mod data;
 mod heap;
 mod pair;
 mod report;
+mod sort;
 mod stage;
 
 use std::path::Path;
@@ -19,7 +20,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::runtime::Runtime;
 
 use crate::backend::Source::{self, Etcd, Generated, RocksDb};
-use crate::cases::{load, memory, reads, writes};
+use crate::cases::{load, memory, operate, reads, writes};
 use crate::data::Data;
 use crate::report::{Measurement, Row};
 use crate::stage::Stage;
@@ -68,8 +69,8 @@ struct Case {
     target: Option<f64>,
 }
 
-/// The cases whose names contain `pattern`, the small ones first.
-fn select(pattern: &str) -> Result<Vec<Case>> {
+/// The cases whose names contain `pattern`, the small ones first, then the sorts and the commands.
+fn select(pattern: &str) -> Result<(Vec<Case>, Vec<&'static sort::Case>, Vec<operate::Case>)> {
     let small = CASES.iter().map(|&(name, source, run, _)| Case {
         name: format!("{name}_10k"),
         source,
@@ -86,17 +87,21 @@ fn select(pattern: &str) -> Result<Vec<Case>> {
     });
     let (chosen, others): (Vec<_>, Vec<_>) =
         small.chain(full).partition(|case| case.name.contains(pattern));
-    let names: Vec<_> = others.into_iter().map(|case| case.name).collect();
+    let sorts = Vec::from_iter(sort::CASES.iter().filter(|case| case.name.contains(pattern)));
+    let commands = Vec::from_iter(operate::CASES.iter().copied().filter(|c| c.0.contains(pattern)));
+    let names = others.iter().map(|case| case.name.as_str());
+    let names = names.chain(operate::CASES.iter().map(|case| case.0));
+    let names = Vec::from_iter(names.chain(sort::CASES.iter().map(|case| case.name)));
     ensure!(
-        !chosen.is_empty(),
+        !chosen.is_empty() || !sorts.is_empty() || !commands.is_empty(),
         "no case matches {pattern:?}; there are:\n  {}",
         names.join("\n  ")
     );
-    Ok(chosen)
+    Ok((chosen, sorts, commands))
 }
 
 fn main() -> Result<()> {
-    let cases = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+    let (cases, sorts, commands) = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [] => select("")?,
         [pattern] => select(pattern)?,
         _ => bail!("usage: cargo xtask bench [CASE]"),
@@ -109,18 +114,28 @@ fn main() -> Result<()> {
     println!("{:.0} value bytes per segment\n", Data::new(SMALL).value_bytes_per_segment());
     println!("{}", Row::heading());
     let mut rows = Vec::new();
+    let mut record = |name: &str, target, measured: Vec<Measurement>| {
+        for measurement in measured {
+            let row = Row::new(name, target, &measurement);
+            println!("{row}");
+            rows.push(row);
+        }
+    };
     for group in cases.chunk_by(|a, b| (a.source, a.segments) == (b.source, b.segments)) {
         let data = Data::new(group[0].segments);
         let mut stage = Stage::new(group[0].source, data, &folder, runtime.handle())?;
         for case in group {
             let measured = (case.run)(&mut stage).with_context(|| format!("in {}", case.name))?;
-            for measurement in measured {
-                let row = Row::new(&case.name, case.target, &measurement);
-                println!("{row}");
-                rows.push(row);
-            }
+            record(&case.name, case.target, measured);
         }
         stage.close_pair();
+    }
+    sort::run(&sorts, &folder, runtime.handle(), |case, measured| {
+        record(case.name, case.target, measured);
+    })?;
+    let stores = operate::Stores::new(&folder, runtime.handle())?;
+    for (name, run, target) in commands {
+        record(name, target, run(&stores).with_context(|| format!("in {name}"))?);
     }
     let path = folder.join("bench.json");
     std::fs::write(&path, serde_json::to_string_pretty(&rows)? + "\n")?;
@@ -134,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_pattern_selects_by_substring_or_lists_the_cases() {
-        let names: Vec<_> = select("uot").unwrap().into_iter().map(|case| case.name).collect();
+        let names: Vec<_> = select("uot").unwrap().0.into_iter().map(|case| case.name).collect();
         assert_eq!(names, ["quota_10k", "quota"]);
         assert!(select("nothing").err().unwrap().to_string().contains("load_rocksdb_10k"));
     }
