@@ -9,6 +9,7 @@ use crate::{Codec, Column, Error, Fault, Field, Limits};
 
 /// Milvus loads and evicts by the row group.
 const ROW_GROUP_BYTES: usize = 1 << 20;
+pub(crate) const ROW_GROUP_SIZES_KEY: &str = "row_group_metadata";
 
 /// One file of a column group.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,21 +22,12 @@ pub struct ColumnGroup {
 impl ColumnGroup {
     /// Reads the file that errors will call `name`.
     pub fn read(name: &str, file: Bytes, limits: Limits) -> Result<Self, Error> {
-        let read = || {
-            let named = |(id, column): (Option<i32>, Column)| {
-                Ok((
-                    FieldId(id.ok_or_else(|| Fault::malformed("a column has no field id"))?.into()),
-                    column,
-                ))
-            };
-            Ok(Self {
-                columns: payload::read(file, limits)?
-                    .into_iter()
-                    .map(named)
-                    .collect::<Result<_, Fault>>()?,
-            })
-        };
-        read().map_err(|fault: Fault| fault.reading(name))
+        payload::read(file, limits).and_then(Self::named).map_err(|fault| fault.reading(name))
+    }
+
+    pub(crate) fn named(columns: Vec<(Option<i32>, Column)>) -> Result<Self, Fault> {
+        let named = columns.into_iter().map(|(id, column)| Ok((field_id(id)?, column)));
+        Ok(Self { columns: named.collect::<Result<_, Fault>>()? })
     }
 
     /// Replaces the contents of `out` by a file with the given `rows` of `columns`, in that order.
@@ -53,6 +45,10 @@ impl ColumnGroup {
         let first = columns.first().map(|(field, _)| field.id()).unwrap_or_default();
         write(out, columns, all_groups, rows, codec).map_err(|fault| fault.writing(first))
     }
+}
+
+pub(crate) fn field_id(id: Option<i32>) -> Result<FieldId, Fault> {
+    id.map(|id| FieldId(id.into())).ok_or_else(|| Fault::malformed("a column has no field id"))
 }
 
 fn write(
@@ -106,7 +102,7 @@ fn write(
         |group: &Vec<FieldId>| group.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
     let field_ids = all_groups.iter().map(ids).collect::<Vec<_>>().join(";");
     writer.finish(vec![
-        ("row_group_metadata", row_groups.join(";")),
+        (ROW_GROUP_SIZES_KEY, row_groups.join(";")),
         ("group_field_id_list", field_ids),
         ("storage_version", "1.0.0".into()),
     ])?;

@@ -5,7 +5,7 @@
 //!
 //! | Folder | Type |
 //! | --- | --- |
-//! | `insert_log` | [`InsertLog`] in storage version 1, [`ColumnGroup`] in version 2 |
+//! | `insert_log` | [`InsertLog`] in storage version 1, [`ColumnGroup`] in version 2, in parts through [`GroupFooter`] |
 //! | `delta_log` | [`DeltaLog`] |
 //! | `stats_log` | [`KeyStats`] |
 //! | `bm25_stats` | [`Bm25Stats`] |
@@ -38,6 +38,7 @@ mod insert;
 mod key;
 mod key_stats;
 mod payload;
+mod spans;
 
 pub use bloom::BloomKind;
 pub use bm25::Bm25Stats;
@@ -51,3 +52,4 @@ pub use insert::InsertLog;
 pub use key::KeyType;
 pub use key_stats::KeyStats;
 pub use payload::{Codec, Limits};
+pub use spans::{GroupFooter, Span};

@@ -3,12 +3,13 @@
 //! The parquet crate handles footers, page headers and dictionaries. What it would copy value by
 //! value, a plain page of fixed-width values, is shared on reading and gathered directly on writing.
 
-mod footer;
+pub(crate) mod footer;
 mod page;
 mod read;
 mod write;
 
-pub(crate) use read::{read, read_events};
+pub(crate) use page::chunk_range;
+pub(crate) use read::{Part, column_id, guarded, read, read_events, read_part};
 pub(crate) use write::Writer;
 
 use crate::Fault;

@@ -29,7 +29,7 @@ impl Budget {
         });
         let keys = layout.units.iter().filter(|unit| unit.decides_order).map(|unit| unit.bytes);
         let working = [layout.rows * ROW_BYTES, options.threads.get().saturating_mul(THREAD_BYTES)];
-        let resident = sum(keys.chain(deltas).chain(working));
+        let resident = sum(keys.chain(deltas).chain(working).chain([layout.footer_bytes]));
 
         let mut budget = Self { total: 0, free: 0, batch_bytes: options.batch_bytes };
         let least = layout.units.iter().map(|unit| match unit.decides_order {

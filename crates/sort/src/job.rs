@@ -17,12 +17,12 @@ pub struct Options {
     /// inputs' uncompressed size, it takes several passes.
     ///
     /// The default is 1.2 times that size plus 128 MiB, or the least that will do if that is more,
-    /// as it is when most of a large segment is in one file.
+    /// as it is when most of a large segment is in one version 1 file.
     pub memory: Option<usize>,
     /// How many threads decode, sort and encode for one job. The default is one for each core.
     pub threads: NonZero<usize>,
     /// The uncompressed size of a batch, over all fields. A wider row gets a batch to itself. The
-    /// default is 64 MiB.
+    /// default is 64 MiB. Column groups are read in spans of a quarter of this.
     pub batch_bytes: usize,
     /// Whether to compress the insert logs.
     pub codec: Codec,

@@ -5,17 +5,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
+use segmeta_binlog::Span;
 use segmeta_model::{Binlog, FieldBinlog, FieldId, SegmentInfo, Timestamp};
 use segmeta_segment::{LogKind, SegmentKey};
 
 use crate::schema::{COLUMN_GROUPS, INSERT_LOGS, Schema};
+use crate::spans::SplitFile;
 use crate::{Error, Refusal, Result};
 
 /// Sizes in the metadata are cut off here, so that their sums cannot overflow.
 const MAX_FILE_BYTES: i64 = 1 << 36;
 
-/// One insert log of an input.
+/// One insert log of an input, or one span of it.
 #[derive(Clone)]
 pub(crate) struct Source {
     pub(crate) path: String,
@@ -26,6 +29,7 @@ pub(crate) struct Source {
     pub(crate) bytes: usize,
     /// An import's commit time, which replaces that of each row.
     pub(crate) commit_time: Option<Timestamp>,
+    pub(crate) span: Option<(Arc<SplitFile>, Span)>,
 }
 
 /// Fields that share their output files.
@@ -60,6 +64,8 @@ pub(crate) struct Layout {
     pub(crate) groups: Vec<Group>,
     pub(crate) storage_version: i64,
     pub(crate) rows: usize,
+    /// What the footers of the files that are read in spans take.
+    pub(crate) footer_bytes: usize,
 }
 
 impl Layout {
@@ -85,6 +91,7 @@ impl Layout {
             units: units(&schema, &sources, &groups, rows as usize),
             storage_version: template.map_or(INSERT_LOGS, |_| COLUMN_GROUPS),
             rows: rows as usize,
+            footer_bytes: 0,
             schema,
             inputs,
             groups,
@@ -170,6 +177,7 @@ pub(crate) fn sources_of(
                 // The file of a group can also hold fields that were dropped.
                 bytes: if is_column_group { bytes.max(memory_size(log)) } else { bytes },
                 commit_time: Some(segment.commit_timestamp).filter(|time| time.0 != 0),
+                span: None,
             });
             next += count;
         }

@@ -43,6 +43,7 @@ mod pipeline;
 mod plan;
 mod schema;
 mod sorter;
+mod spans;
 mod task;
 mod workers;
 mod write;

@@ -12,7 +12,7 @@ use segmeta_binlog::{BloomKind, Column, ColumnGroup, DeltaLog, InsertLog, KeySta
 use segmeta_model::SegmentInfo;
 use segmeta_segment::{LogKind, SegmentKey};
 
-use crate::layout::{Layout, Source, Unit, memory_size};
+use crate::layout::{Layout, Source, Unit};
 use crate::schema::{COLUMN_GROUPS, Schema, Slot};
 use crate::workers::{Transit, Workers};
 use crate::{Error, Result};
@@ -41,17 +41,13 @@ pub(crate) async fn name_children(workers: &Workers<'_>, segment: &mut SegmentIn
         let Some(log) = smallest.filter(|_| is_grouped && list.child_fields.is_empty()) else {
             continue;
         };
-        let limits = limits(memory_size(log));
-        let fields = move |name: &str, file| {
-            Ok(ColumnGroup::read(name, file, limits)?.columns.iter().map(|(id, _)| *id).collect())
-        };
-        list.child_fields =
-            workers.read(&LogKind::Insert.path(key, list.field_id, log.log_id), fields).await?;
+        let path = LogKind::Insert.path(key, list.field_id, log.log_id);
+        list.child_fields = workers.footer(&path).await?.fields().to_vec();
     }
     Ok(())
 }
 
-fn limits(expected_bytes: usize) -> Limits {
+pub(crate) fn limits(expected_bytes: usize) -> Limits {
     Limits { bytes: expected_bytes.saturating_mul(4).max(LEAST_LIMIT), ..Limits::default() }
 }
 
@@ -216,7 +212,9 @@ impl Loader<'_> {
         let decode = move |_: &str, file| {
             Ok(decode(&layout.schema, &owned, file)?.into_iter().map(map).collect())
         };
-        self.workers.read(&source.path, decode).await
+        let receive = |download| self.transit.pool.receive(download, source.bytes);
+        let range = source.span.as_ref().map(|(_, span)| span.stored.clone());
+        self.workers.read_with(&source.path, range, receive, decode).await
     }
 }
 
@@ -240,7 +238,9 @@ fn grow(size: &mut u32, bytes: usize) {
 
 fn decode(schema: &Schema, source: &Source, file: Bytes) -> Result<Vec<Piece>> {
     let limits = Limits { rows: source.rows.len(), ..limits(source.bytes) };
-    let mut columns = if source.is_column_group {
+    let mut columns = if let Some((split, span)) = &source.span {
+        BTreeMap::from_iter(split.read(span, file)?.columns)
+    } else if source.is_column_group {
         BTreeMap::from_iter(ColumnGroup::read(&source.path, file, limits)?.columns)
     } else {
         let log = InsertLog::read(&source.path, file, limits)?;

@@ -12,6 +12,7 @@ use crate::layout::{Layout, Unit};
 use crate::load::{Columns, Loader, name_children};
 use crate::order::{Expiry, Order, order};
 use crate::schema::{Schema, check_format};
+use crate::spans::split_large_files;
 use crate::workers::{Transit, Workers};
 use crate::write::Writer;
 use crate::{Error, Job, Options, Outcome, Phase, Report, Result};
@@ -23,7 +24,7 @@ pub(crate) async fn run(
     options: &Options,
     next: Phase,
 ) -> Result<Outcome> {
-    let layout = &Arc::new(survey(workers, &mut job).await?);
+    let layout = &Arc::new(survey(workers, &mut job, options).await?);
     let budget = Budget::new(layout, &job.inputs, options)?;
     let (keys, values): (Vec<&Unit>, Vec<&Unit>) =
         layout.units.iter().partition(|unit| unit.decides_order);
@@ -52,9 +53,9 @@ pub(crate) async fn run(
     let writer = Writer::new(workers, layout, cuts, options.codec);
     try_join!(
         writer.key_stats(&columns[&layout.schema.key], bloom),
-        writer.insert_logs(&columns, &None, 0..writer.cuts.batches.len(), room),
+        writer.insert_logs(&columns, &None, 0..writer.cuts.batches.len(), &loader.transit),
     )?;
-    drop(columns);
+    drop((columns, loader));
     let mut passes = 1;
     for unit in late {
         let parts = rewrite_alone(workers, layout, &writer, &budget, unit).await?;
@@ -77,7 +78,7 @@ pub(crate) async fn run(
     })
 }
 
-async fn survey(workers: &Workers<'_>, job: &mut Job) -> Result<Layout> {
+async fn survey(workers: &Workers<'_>, job: &mut Job, options: &Options) -> Result<Layout> {
     let first = job.inputs.first().ok_or(Error::InvalidJob("it has no inputs"))?;
     let schema = Schema::new(&job.schema).map_err(|reason| reason.of(first.id))?;
     let mut seen = BTreeSet::new();
@@ -93,7 +94,9 @@ async fn survey(workers: &Workers<'_>, job: &mut Job) -> Result<Layout> {
     for input in &mut job.inputs {
         name_children(workers, input).await?;
     }
-    Layout::new(schema, &job.inputs)
+    let mut layout = Layout::new(schema, &job.inputs)?;
+    split_large_files(workers, &mut layout, options).await?;
+    Ok(layout)
 }
 
 async fn sort(loader: &Loader<'_>, keys: &[&Unit], expiry: Expiry) -> Result<(Columns, Order)> {
@@ -143,7 +146,7 @@ async fn rewrite_alone(
         let pieces = loader.pieces(&[unit], &selection).await?;
         let columns = loader.join(&[unit], pieces, rows).await?;
         workers.enter(Phase::Write);
-        writer.insert_logs(&columns, &selection, batches.clone(), room).await?;
+        writer.insert_logs(&columns, &selection, batches.clone(), &loader.transit).await?;
     }
     Ok(parts.len())
 }

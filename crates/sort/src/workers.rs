@@ -1,14 +1,17 @@
 //! The threads, the store and the clock of one job, and the limit on bytes in transit.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, GetRange, GetResult, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
+use segmeta_binlog::GroupFooter;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::buffers::Pool;
 use crate::{Error, Monitor, Options, Phase, Progress, Report, Result};
 
 /// The most files in transit, however small they are.
@@ -72,12 +75,49 @@ impl<'a> Workers<'a> {
         path: &str,
         decode: impl FnOnce(&str, Bytes) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let download = async { self.objects.get(&Path::from(path)).await?.bytes().await };
-        let file = download.await.map_err(|source| Error::Storage { file: path.into(), source })?;
-        self.tally.lock().2.bytes_read += file.len() as u64;
-        self.monitor.progress.send_modify(|progress| progress.bytes_read += file.len() as u64);
+        self.read_with(path, None, GetResult::bytes, decode).await
+    }
+
+    /// The same for a `range` of the file if there is one, which `receive` brings into memory.
+    pub(crate) async fn read_with<T: Send + 'static, F>(
+        &self,
+        path: &str,
+        range: Option<Range<u64>>,
+        receive: impl FnOnce(GetResult) -> F,
+        decode: impl FnOnce(&str, Bytes) -> Result<T> + Send + 'static,
+    ) -> Result<T>
+    where
+        F: Future<Output = object_store::Result<Bytes>>,
+    {
+        let (bytes, _) = self.download(path, range.map(GetRange::Bounded), receive).await?;
         let path = path.to_owned();
-        self.compute(move || decode(&path, file)).await
+        self.compute(move || decode(&path, bytes)).await
+    }
+
+    /// Downloads only the footer of a column group's file.
+    pub(crate) async fn footer(&self, path: &str) -> Result<GroupFooter> {
+        let last = |bytes| self.download(path, Some(GetRange::Suffix(bytes)), GetResult::bytes);
+        let (trailer, size) = last(GroupFooter::TRAILER_BYTES).await?;
+        let (tail, size) = last(GroupFooter::length(path, &trailer, size)?).await?;
+        let path = path.to_owned();
+        self.compute(move || Ok(GroupFooter::read(&path, &tail, size)?)).await
+    }
+
+    /// The bytes in `range`, and the size of the whole file.
+    async fn download<F: Future<Output = object_store::Result<Bytes>>>(
+        &self,
+        path: &str,
+        range: Option<GetRange>,
+        receive: impl FnOnce(GetResult) -> F,
+    ) -> Result<(Bytes, u64)> {
+        let failed = |source| Error::Storage { file: path.into(), source };
+        let options = GetOptions { range, ..GetOptions::default() };
+        let found = self.objects.get_opts(&Path::from(path), options).await.map_err(failed)?;
+        let size = found.meta.size;
+        let bytes = receive(found).await.map_err(failed)?;
+        self.tally.lock().2.bytes_read += bytes.len() as u64;
+        self.monitor.progress.send_modify(|progress| progress.bytes_read += bytes.len() as u64);
+        Ok((bytes, size))
     }
 
     /// Uploads a file in one request, and returns its size.
@@ -98,11 +138,17 @@ impl<'a> Workers<'a> {
 pub(crate) struct Transit {
     shares: Semaphore,
     share_bytes: usize,
+    /// Idle buffers take up the same room.
+    pub(crate) pool: Pool,
 }
 
 impl Transit {
     pub(crate) fn new(bytes: usize) -> Self {
-        Self { shares: Semaphore::new(SHARES), share_bytes: (bytes / SHARES).max(1) }
+        Self {
+            shares: Semaphore::new(SHARES),
+            share_bytes: (bytes / SHARES).max(1),
+            pool: Pool::default(),
+        }
     }
 
     /// Waits its turn. A file larger than all the room goes alone.

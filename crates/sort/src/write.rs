@@ -16,15 +16,12 @@ use segmeta_model::{Binlog, FieldBinlog, FieldId, LogId};
 use segmeta_segment::{LogKind, SegmentKey};
 
 use crate::Result;
-use crate::buffers::Pool;
+use crate::buffers::file_capacity;
 use crate::cut::{Batch, Cuts};
 use crate::layout::Layout;
 use crate::load::{Columns, Selection};
 use crate::schema::{COLUMN_GROUPS, Slot};
 use crate::workers::{Transit, Workers};
-
-/// Headers, a footer and some slack, so that a buffer never has to grow.
-const FILE_OVERHEAD: usize = 16 << 10;
 
 pub(crate) struct Writer<'a> {
     workers: &'a Workers<'a>,
@@ -74,7 +71,7 @@ impl<'a> Writer<'a> {
         columns: &Columns,
         selection: &Selection,
         batches: Range<usize>,
-        room: usize,
+        transit: &Transit,
     ) -> Result<()> {
         let mut sizings = Vec::new();
         for (group, members) in self.layout.groups.iter().enumerate() {
@@ -102,24 +99,18 @@ impl<'a> Writer<'a> {
         // The largest go first: like sizes can share buffers, and small files fill the last gaps.
         let mut files = try_join_all(sizings).await?;
         files.sort_by_key(|(capacity, _)| std::cmp::Reverse(*capacity));
-        let (transit, pool) = (Transit::new(room), Arc::new(Pool::default()));
         let mut writes = Vec::new();
         for (capacity, file) in files {
-            writes.push(self.insert_log(file, capacity, &transit, pool.clone()));
+            writes.push(self.insert_log(file, capacity, transit));
         }
         try_join_all(writes).await.map(drop)
     }
 
-    async fn insert_log(
-        &self,
-        file: File,
-        capacity: usize,
-        transit: &Transit,
-        pool: Arc<Pool>,
-    ) -> Result<()> {
+    async fn insert_log(&self, file: File, capacity: usize, transit: &Transit) -> Result<()> {
         let _room = transit.admit(capacity).await?;
         let (segment, group, codec) =
             (self.cuts.batches[file.batch].segment, self.layout.groups[file.group].id, self.codec);
+        let pool = transit.pool.clone();
         let encode = move || {
             let (mut buffer, rows) = (pool.take(capacity), file.rows());
             let log = file.encode(&mut buffer.bytes, &rows, codec)?;
@@ -243,8 +234,7 @@ impl File {
             true => slot.field.memory_size(column, &self.rows()),
             false => slot.fixed_bytes() * self.batch().places.len(),
         };
-        let values: usize = self.fields().map(size).sum();
-        values + values / 64 + FILE_OVERHEAD
+        file_capacity(self.fields().map(size).sum())
     }
 
     fn encode(&self, out: &mut Vec<u8>, rows: &[u32], codec: Codec) -> Result<Binlog> {

@@ -1,6 +1,7 @@
 //! Pages on their way in: decompressed within limits, and handed to a decoder if they need one.
 
 use std::io::Read;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
@@ -10,7 +11,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::Allowance;
+use super::{Allowance, Part};
 use crate::Fault;
 
 /// Up to this ratio a frame's word on its size is taken, and its buffer is allocated at once.
@@ -18,12 +19,26 @@ const CREDIBLE_RATIO: usize = 64;
 /// What a page may hold beside its values: levels, and a dictionary's unused entries.
 const PAGE_SLACK: usize = 4 << 20;
 
+/// Where a column chunk lies in its file, which must be `within` these bytes.
+pub(crate) fn chunk_range(
+    chunk: &ColumnChunkMetaData,
+    within: &Range<u64>,
+) -> Result<Range<u64>, Fault> {
+    let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()));
+    match (start, u64::try_from(chunk.compressed_size())) {
+        (Ok(start), Ok(size)) if within.start <= start && start + size <= within.end => {
+            Ok(start..start + size)
+        }
+        _ => Err(Fault::malformed("a column lies outside the file, or out of order")),
+    }
+}
+
 /// The pages of a column chunk, none much larger than what is left of `bytes`.
 ///
 /// The parquet crate would allocate whatever a page's header claims, so it is told that the pages
 /// are not compressed, and they are decompressed here.
 pub(super) fn pages(
-    file: &Bytes,
+    part: &Part<'_>,
     chunk: &ColumnChunkMetaData,
     rows: usize,
     bytes: Allowance,
@@ -33,13 +48,16 @@ pub(super) fn pages(
         Compression::ZSTD(_) => Some(zstd::bulk::Decompressor::new().map_err(Fault::malformed)?),
         other => return Err(Fault::Unsupported(format!("the codec {other}"))),
     };
-    let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
-    let end = start.checked_add(chunk.compressed_size()).filter(|end| (0..=*end).contains(&start));
-    if end.is_none_or(|end| end as usize > file.len()) {
-        return Err(Fault::malformed("a column lies outside the file"));
-    }
-    let raw = chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?;
-    let reader = SerializedPageReader::new(Arc::new(file.clone()), &raw, rows, None)?;
+    let within = part.offset..part.offset.saturating_add(part.stored.len() as u64);
+    let start = (chunk_range(chunk, &within)?.start - part.offset) as i64;
+    let raw = chunk
+        .clone()
+        .into_builder()
+        .set_compression(Compression::UNCOMPRESSED)
+        .set_dictionary_page_offset(chunk.dictionary_page_offset().map(|_| start))
+        .set_data_page_offset(start)
+        .build()?;
+    let reader = SerializedPageReader::new(Arc::new(part.stored.clone()), &raw, rows, None)?;
     Ok(reader.map(move |page| {
         let mut page = page?;
         // Milvus writes no others, and their decoders allocate whatever the page claims.

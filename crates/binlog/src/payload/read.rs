@@ -7,7 +7,8 @@ use parquet::basic::{Encoding, Type as Physical};
 use parquet::column::page::Page;
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{self as physical, AsBytes, DataType};
-use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
+use parquet::file::metadata::RowGroupMetaData;
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, SchemaDescriptor};
 
 use super::page::{Replay, pages, plain_values};
 use super::{Allowance, Limits, footer};
@@ -17,6 +18,15 @@ const ROWS_AT_ONCE: usize = 4096;
 
 /// Each column with its field id.
 type Columns = Vec<(Option<i32>, Column)>;
+
+/// Some row groups of a file, with the bytes that hold them.
+pub(crate) struct Part<'a> {
+    pub(crate) schema: &'a SchemaDescriptor,
+    pub(crate) groups: &'a [RowGroupMetaData],
+    /// Where `stored` begins in the file.
+    pub(crate) offset: u64,
+    pub(crate) stored: &'a Bytes,
+}
 
 /// What a file may still unpack to.
 struct Budget {
@@ -54,25 +64,35 @@ pub(crate) fn read(file: Bytes, limits: Limits) -> Result<Columns, Fault> {
     read_within(file, &mut limits.into())
 }
 
+pub(crate) fn read_part(part: &Part<'_>, limits: Limits) -> Result<Columns, Fault> {
+    guarded(|| read_columns(part, &mut limits.into()))
+}
+
 fn read_within(file: Bytes, budget: &mut Budget) -> Result<Columns, Fault> {
-    // The parquet crate's decoders assert on some damaged input.
-    catch_unwind(AssertUnwindSafe(|| read_columns(&file, budget)))
+    guarded(|| {
+        let metadata = footer::parse(&file)?;
+        let (schema, groups) = (metadata.file_metadata().schema_descr(), metadata.row_groups());
+        read_columns(&Part { schema, groups, offset: 0, stored: &file }, budget)
+    })
+}
+
+/// The parquet crate's decoders assert on some damaged input.
+pub(crate) fn guarded<T>(read: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+    catch_unwind(AssertUnwindSafe(read))
         .unwrap_or_else(|_| Err(Fault::malformed("its Parquet data is damaged")))
 }
 
-fn read_columns(file: &Bytes, budget: &mut Budget) -> Result<Columns, Fault> {
-    let metadata = footer::parse(file)?;
-    let schema = metadata.file_metadata().schema_descr();
+pub(crate) fn column_id(schema: &SchemaDescriptor, position: usize) -> Option<i32> {
+    let root = schema.get_column_root(position).get_basic_info();
+    root.has_id().then(|| root.id())
+}
+
+fn read_columns(part: &Part<'_>, budget: &mut Budget) -> Result<Columns, Fault> {
+    let schema = part.schema;
     let count =
         |rows: i64| usize::try_from(rows).map_err(|_| Fault::malformed("a row count is negative"));
-    let rows = count(metadata.file_metadata().num_rows())?;
-    budget.rows.spend(rows)?;
-    let in_groups = metadata
-        .row_groups()
-        .iter()
-        .try_fold(0, |sum: i64, group| sum.checked_add(group.num_rows()));
-    if in_groups != Some(metadata.file_metadata().num_rows()) {
-        return Err(Fault::malformed(format_args!("its row groups do not add up to {rows} rows")));
+    for group in part.groups {
+        budget.rows.spend(count(group.num_rows())?)?;
     }
 
     let mut columns = Vec::new();
@@ -85,7 +105,7 @@ fn read_columns(file: &Bytes, budget: &mut Budget) -> Result<Columns, Fault> {
             rows_left: 0,
             bytes: &mut budget.bytes,
         };
-        for group in metadata.row_groups().iter().filter(|group| group.num_rows() != 0) {
+        for group in part.groups.iter().filter(|group| group.num_rows() != 0) {
             let chunk = group
                 .columns()
                 .get(position)
@@ -93,7 +113,7 @@ fn read_columns(file: &Bytes, budget: &mut Budget) -> Result<Columns, Fault> {
             decoder.rows_left = count(group.num_rows())?;
             let levels = count(chunk.num_values())?;
             decoder.check_levels(levels)?;
-            decoder.chunk(pages(file, chunk, decoder.rows_left, *decoder.bytes)?, levels)?;
+            decoder.chunk(pages(part, chunk, decoder.rows_left, *decoder.bytes)?, levels)?;
             if decoder.rows_left > 0 {
                 return Err(Fault::malformed(format_args!(
                     "a column lacks {} of the rows that its footer counts",
@@ -101,8 +121,7 @@ fn read_columns(file: &Bytes, budget: &mut Budget) -> Result<Columns, Fault> {
                 )));
             }
         }
-        let root = schema.get_column_root(position).get_basic_info();
-        columns.push((root.has_id().then(|| root.id()), decoder.builder.finish()));
+        columns.push((column_id(schema, position), decoder.builder.finish()));
     }
     Ok(columns)
 }

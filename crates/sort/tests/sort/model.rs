@@ -16,7 +16,8 @@ use segmeta_segment::{LogKind, SegmentKey};
 use segmeta_sort::{Error, Job, Monitor, Options, Outcome, Refusal, Result, Sorter};
 
 use crate::files::{
-    KEY, Row, TIME, add_batch, field, get, int, number, read_rows, row, schema, write_deletes,
+    KEY, Row, TIME, VECTOR, add_batch, field, get, int, number, read_rows, row, schema,
+    write_deletes,
 };
 
 const TEXT: i64 = 102;
@@ -57,10 +58,17 @@ fn random_key(rng: &mut Rng, key_type: KeyType) -> Vec<u8> {
 }
 
 /// A job, the rows that must come out of it, and their kind of bloom filter.
-async fn random_job(rng: &mut Rng, objects: &InMemory) -> (Job, Vec<Row>, BloomKind) {
+///
+/// Wide rows give a column group several row groups, which small batches make it read as spans.
+async fn random_job(
+    rng: &mut Rng,
+    objects: &InMemory,
+    is_wide: bool,
+) -> (Job, Vec<Row>, BloomKind) {
     let key_type = [KeyType::Int64, KeyType::VarChar][rng.usize(..2)];
     let nullable = |id, data_type| FieldSchema { nullable: true, ..field(id, data_type) };
-    let mut old = schema(key_type.data_type(), 16);
+    let (dimension, longest_text) = if is_wide { (32_768, 800_000) } else { (16, 40) };
+    let mut old = schema(key_type.data_type(), dimension);
     old.fields.extend([
         nullable(TEXT, DataType::VarChar),
         nullable(DEADLINE, DataType::Timestamptz),
@@ -118,10 +126,11 @@ async fn random_job(rng: &mut Rng, objects: &InMemory) -> (Job, Vec<Row>, BloomK
             let mut rows = Vec::new();
             for _ in 0..rng.usize(1..15) {
                 count += 1;
-                let mut row = row(count, random_key(rng, key_type), at(rng.u64(1..9)), 16);
+                let mut row = row(count, random_key(rng, key_type), at(rng.u64(1..9)), dimension);
                 row.insert(SPARSE, [rng.u32(..5).to_le_bytes(), 2f32.to_le_bytes()].concat());
                 row.extend(
-                    rng.bool().then(|| (TEXT, vec![rng.alphabetic() as u8; rng.usize(..40)])),
+                    rng.bool()
+                        .then(|| (TEXT, vec![rng.alphabetic() as u8; rng.usize(..longest_text)])),
                 );
                 row.extend(
                     rng.bool().then(|| (DEADLINE, int([-1, 20_000, 20_001][rng.usize(..3)]))),
@@ -166,7 +175,7 @@ async fn any_job_gives_what_a_naive_sort_gives() {
     let mut most_passes = 0;
     for seed in 0..60 {
         let (mut rng, objects) = (Rng::with_seed(seed), Arc::new(InMemory::new()));
-        let (job, expected, bloom) = random_job(&mut rng, &objects).await;
+        let (job, expected, bloom) = random_job(&mut rng, &objects, seed % 12 == 0).await;
         let mut options = Options { batch_bytes: rng.usize(500..2500), ..Options::default() };
         if rng.bool() {
             options.memory = Some(least_memory(&objects, &job, &options).await);
@@ -237,6 +246,37 @@ async fn s4_a_job_that_cannot_work_writes_nothing() {
         Refusal::Encrypted
     );
     assert_eq!(objects.list(None).count().await, 12 * 4);
+}
+
+#[tokio::test]
+async fn a_bad_file_that_is_read_in_spans_is_named() {
+    let (objects, schema) = (Arc::new(InMemory::new()), schema(DataType::Int64, 32_768));
+    let mut input = SegmentInfo { storage_version: 2, ..segment(10) };
+    for count in [17, 18] {
+        add_batch(&*objects, &mut input, &schema, &vec![row(1, int(1), 1, 32_768); count]).await;
+    }
+    let [path, longer] =
+        [9, 10].map(|id| LogKind::Insert.path(SegmentKey::of(&input), FieldId(VECTOR), LogId(id)));
+    let job = Job { schema, inputs: vec![input], ids: 100..200, ..Job::default() };
+    let options = Options { batch_bytes: 4 << 20, ..Options::default() };
+    assert_eq!(run(&objects, &job, options.clone()).await.unwrap().report.rows_out, 35);
+
+    let good = get(&*objects, &path).await;
+    let trailer = good.len() - 8;
+    let footer = trailer - u32::from_le_bytes(good[trailer..][..4].try_into().unwrap()) as usize;
+    for bad in [
+        Vec::new(),
+        good[..trailer].to_vec(),
+        [b"NOPE", &good[4..]].concat(),
+        [&good[..trailer], b"\xff\xff\xff\x7fPAR1"].concat(),
+        [&good[..4], &good[footer..]].concat(),
+        [&good[..footer / 2], &vec![0; footer - footer / 2], &good[footer..]].concat(),
+        get(&*objects, &longer).await.to_vec(),
+    ] {
+        objects.put(&path.as_str().into(), bad.into()).await.unwrap();
+        let error = run(&objects, &job, options.clone()).await.unwrap_err();
+        assert!(error.to_string().contains(&path), "{error}");
+    }
 }
 
 #[tokio::test]

@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
-use segmeta_model::{MsgPosition, Timestamp};
-use segmeta_sort::{Error, Monitor, Options, Sorter};
+use segmeta_model::{
+    CollectionId, DataType, MsgPosition, PartitionId, SegmentId, SegmentInfo, Timestamp,
+};
+use segmeta_segment::SegmentKey;
+use segmeta_sort::{Error, Job, Monitor, Options, Sorter};
 use segmeta_testkit::{Minio, Site};
 
-use crate::files::get;
+use crate::files::{self, get};
 use crate::fixture::sort_and_compare;
 use crate::world::{CHANNEL, Trouble, World};
 
@@ -95,4 +98,23 @@ async fn a_server_that_stops_is_reported_and_leaves_the_input_live() {
     }
     assert_eq!(world.live(), [input]);
     assert_eq!(world.meta.snapshot().compactions.iter().count(), 0);
+}
+
+#[tokio::test]
+async fn a_column_group_is_fetched_in_ranges() {
+    let minio = Minio::start();
+    let (bucket, schema) = (minio.store(), files::schema(DataType::Int64, 32_768));
+    let mut input = SegmentInfo::growing(SegmentId(3), CollectionId(1), PartitionId(2), CHANNEL);
+    input.storage_version = 2;
+    let rows =
+        Vec::from_iter((0..20).map(|id| files::row(id, files::int(-(id as i64)), 1, 32_768)));
+    files::add_batch(&*bucket, &mut input, &schema, &rows).await;
+    let key = SegmentKey::of(&input);
+    let job = Job { schema, inputs: vec![input], ids: 100..200, ..Job::default() };
+    let sorter =
+        Sorter::new(bucket.clone(), Options { batch_bytes: 4 << 20, ..Options::default() });
+    let output = &sorter.run(job, &Monitor::new()).await.unwrap().outputs[0];
+    let key = SegmentKey { segment: output.id, ..key };
+    let sorted = files::read_rows(&*bucket, key, &output.logs, 2).await;
+    assert!(sorted.iter().eq(rows.iter().rev()));
 }
