@@ -1,11 +1,13 @@
 //! The values of one field, as opaque bytes.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 /// Rows per entry of a column's directory.
 const BLOCK_BITS: u32 = 8;
 /// Keeps offsets within 32 bits, and a growing buffer from doubling a large allocation.
 const CHUNK_BYTES: usize = 1 << 20;
+/// How many values are fetched from memory together.
+const GATHER_ROWS: usize = 64;
 
 /// How the values of a column are laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,6 +119,33 @@ impl Column {
             .flat_map(|chunk| (0..chunk.rows.len()).map(|row| chunk.get(row, self.shape)))
     }
 
+    /// Appends the values of `rows`. Stops and returns false at a null or a value of another width.
+    ///
+    /// Scattered rows each miss the cache. Finding a group before copying it leaves a loop so
+    /// short that the processor waits for many of them at once.
+    pub(crate) fn gather(&self, rows: &[u32], out: &mut BytesMut) -> bool {
+        let mut values = [&[][..]; GATHER_ROWS];
+        for group in rows.chunks(GATHER_ROWS) {
+            let values = &mut values[..group.len()];
+            for (value, &row) in values.iter_mut().zip(group) {
+                match self.get(row as usize) {
+                    Some(found) if self.shape == Shape::Fixed(found.len()) => *value = found,
+                    _ => return false,
+                }
+            }
+            match self.shape {
+                Shape::Fixed(4) => copy_short::<4>(values, out),
+                Shape::Fixed(8) => copy_short::<8>(values, out),
+                _ => {
+                    let ends = values.iter().flat_map(|value| [value.first(), value.last()]);
+                    std::hint::black_box(ends.flatten().fold(0, |all, byte| all | byte));
+                    values.iter().for_each(|value| out.extend_from_slice(value));
+                }
+            }
+        }
+        true
+    }
+
     /// Whether any value is null.
     pub fn has_nulls(&self) -> bool {
         self.chunks.iter().any(|chunk| !chunk.nulls.is_empty())
@@ -148,6 +177,13 @@ impl Column {
             self.chunks.push(Chunk { rows, bytes, ends, nulls });
         }
     }
+}
+
+/// With the width known, each copy is one instruction instead of a call.
+fn copy_short<const WIDTH: usize>(values: &[&[u8]], out: &mut BytesMut) {
+    let mut copies = [[0; WIDTH]; GATHER_ROWS];
+    copies.iter_mut().zip(values).for_each(|(copy, value)| copy.copy_from_slice(value));
+    out.extend_from_slice(copies[..values.len()].as_flattened());
 }
 
 impl Chunk {

@@ -189,6 +189,15 @@ impl PageBuilder {
         let (shape, present) = (column.shape(), descriptor.max_def_level() as u8);
         let is_nullable = present > if matches!(shape, Shape::List(_)) { 2 } else { 0 };
         self.values.reserve(2 * PAGE_BYTES);
+        if let (Shape::Fixed(width), 0) = (shape, present) {
+            let (page, rest) = rows.split_at(rows.len().min(PAGE_BYTES.div_ceil(width.max(1))));
+            if column.gather(page, &mut self.values) {
+                *rows = rest;
+                return Ok((self.values.split().freeze(), page.len() as u32));
+            }
+            // The loop below says which row is at fault.
+            self.values.clear();
+        }
         self.repetitions.clear();
         self.definitions.clear();
         while self.values.len() + self.definitions.len() < PAGE_BYTES {
