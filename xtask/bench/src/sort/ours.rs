@@ -25,7 +25,7 @@ pub(super) async fn sort(input: &Input, objects: &Arc<dyn ObjectStore>) -> Resul
     let outcome = sorter.run(job, &Monitor::new()).await?;
     let elapsed = start.elapsed();
     if std::env::var_os("SORT_PHASES").is_some() {
-        eprintln!("{elapsed:.0?}: {:.0?}", outcome.report.phases);
+        eprintln!("{elapsed:.2?}: {:.2?}", outcome.report.phases);
     }
 
     let [output] = &outcome.outputs[..] else { bail!("there is not exactly one output") };
