@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, RetryConfig};
+use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
 
 use crate::args::Options;
 
@@ -43,8 +43,8 @@ impl Options {
         let _ = rustls::crypto::ring::default_provider().install_default();
         let retry = RetryConfig { retry_timeout: Duration::from_secs(20), ..Default::default() };
         let mut s3 = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-        // MinIO garbles its answer to a bulk delete that repeats a key; some services have none.
-        s3 = s3.with_disable_bulk_delete(true);
+        // The default of 30 s covers the body too, and a sort has many large files in flight.
+        s3 = s3.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "10m");
         if let Some(endpoint) = &self.s3_endpoint {
             let is_plain = endpoint.starts_with("http://");
             ensure!(

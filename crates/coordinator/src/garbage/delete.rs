@@ -52,12 +52,12 @@ impl Meta {
             self.require_right_to_delete(objects).await?;
             self.confirm_ownership().await?;
             let meta = self.snapshot();
-            let (mut references, mut unused) = (References::new(&meta), Vec::new());
+            let (mut references, mut unused) = (References::new(&meta), BTreeSet::new());
             for (note, path) in batch {
                 match references.standing(path.as_ref()) {
                     // A note outlives the collection that its files were in.
                     Standing::Unused | Standing::Doubtful(Keep::UnknownCollection) => {
-                        unused.push(path.clone())
+                        unused.insert(path.clone());
                     }
                     Standing::Doubtful(Keep::InUse | Keep::Pinned) => {
                         postponed.insert(*note);
@@ -82,7 +82,8 @@ impl Meta {
     }
 }
 
-async fn delete(objects: &dyn ObjectStore, files: Vec<Path>) -> Result<usize, GarbageError> {
+/// Takes a set, as Milvus can list a log twice and MinIO garbles its answer to a repeated key.
+async fn delete(objects: &dyn ObjectStore, files: BTreeSet<Path>) -> Result<usize, GarbageError> {
     let (count, Some(first)) = (files.len(), files.first().cloned()) else { return Ok(0) };
     let mut results = objects.delete_stream(stream::iter(files).map(Ok).boxed());
     while let Some(result) = results.next().await {
