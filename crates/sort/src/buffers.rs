@@ -42,6 +42,7 @@ impl Pool {
             }
         };
         bytes.clear();
+        segmeta_binlog::prefer_huge_pages(&mut bytes);
         Buffer { bytes, pool: Arc::downgrade(&self.0) }
     }
 

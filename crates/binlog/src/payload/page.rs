@@ -4,15 +4,15 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
-use parquet::basic::{Compression, Encoding};
+use bytes::{Buf, Bytes, BytesMut};
+use parquet::basic::{Compression, Encoding, Type};
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::{Allowance, Part};
-use crate::Fault;
+use crate::{Fault, prefer_huge_pages};
 
 /// Up to this ratio a frame's word on its size is taken, and its buffer is allocated at once.
 const CREDIBLE_RATIO: usize = 64;
@@ -58,6 +58,7 @@ pub(super) fn pages(
         .set_data_page_offset(start)
         .build()?;
     let reader = SerializedPageReader::new(Arc::new(part.stored.clone()), &raw, rows, None)?;
+    let mut room = if zstd.is_some() { room_for_vectors(chunk, bytes) } else { BytesMut::new() };
     Ok(reader.map(move |page| {
         let mut page = page?;
         // Milvus writes no others, and their decoders allocate whatever the page claims.
@@ -76,23 +77,44 @@ pub(super) fn pages(
         };
         if let Some(zstd) = &mut zstd {
             let (levels, frame) = body.split_at_checked(levels).ok_or(Fault::Truncated)?;
-            let values = decompress(zstd, frame, bytes)?;
-            *body = if levels.is_empty() { values } else { [levels, &values].concat() }.into();
+            let values = decompress(zstd, frame, bytes, &mut room)?;
+            *body = if levels.is_empty() { values } else { [levels, &values].concat().into() };
         }
         Ok(page)
     }))
 }
 
+/// One buffer for all pages of a chunk of dense vectors, which its column will go on sharing. It is
+/// empty for any other chunk. `chunk` must lie within its file.
+fn room_for_vectors(chunk: &ColumnChunkMetaData, bytes: Allowance) -> BytesMut {
+    let column = chunk.column_descr();
+    let is_dense =
+        column.physical_type() == Type::FIXED_LEN_BYTE_ARRAY && column.max_rep_level() == 0;
+    let credible =
+        bytes.left.min((chunk.compressed_size() as usize).saturating_mul(CREDIBLE_RATIO));
+    let mut room =
+        vec![0; if is_dense { credible.min(chunk.uncompressed_size() as usize) } else { 0 }];
+    prefer_huge_pages(&mut room);
+    Bytes::from(room).into()
+}
+
+/// Takes the space from `room` if that has enough.
 fn decompress(
     zstd: &mut zstd::bulk::Decompressor<'_>,
     frame: &[u8],
     bytes: Allowance,
-) -> Result<Vec<u8>, Fault> {
+    room: &mut BytesMut,
+) -> Result<Bytes, Fault> {
     let limit = bytes.left.saturating_add(PAGE_SLACK);
     let failed = |error| Fault::malformed(format_args!("a page does not decompress: {error}"));
     let is_one_frame = zstd::zstd_safe::find_frame_compressed_size(frame) == Ok(frame.len());
     let values = match zstd::zstd_safe::get_frame_content_size(frame) {
         _ if frame.is_empty() => Vec::new(),
+        Ok(Some(size)) if is_one_frame && size as usize <= room.len() => {
+            let mut values = room.split_to(size as usize);
+            zstd.decompress_to_buffer(frame, &mut values[..]).map_err(failed)?;
+            return Ok(values.freeze());
+        }
         Ok(Some(size))
             if is_one_frame && size as usize <= limit.min(frame.len() * CREDIBLE_RATIO) =>
         {
@@ -109,7 +131,7 @@ fn decompress(
             values
         }
     };
-    if values.len() > limit { Err(bytes.exceeded()) } else { Ok(values) }
+    if values.len() > limit { Err(bytes.exceeded()) } else { Ok(values.into()) }
 }
 
 /// The values of a page that holds just `width` plain bytes for each row, and so no null.
