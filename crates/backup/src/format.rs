@@ -20,7 +20,7 @@ pub(crate) const MAGIC: &[u8] = b"segmeta-backup\n";
 const VERSION: u32 = 1;
 const HEADER_BYTES: u64 = MAGIC.len() as u64 + 4;
 const CHECKSUM_BYTES: u64 = 8;
-/// The fastest ordinary level, which keeps up with a scan.
+/// The fastest ordinary level. Negative ones save little time.
 const LEVEL: i32 = 1;
 pub(crate) const BUFFER_BYTES: usize = 256 << 10;
 

@@ -8,8 +8,7 @@ use std::collections::btree_map::Entry;
 use std::hint::black_box;
 use std::ops::Range;
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
@@ -23,11 +22,10 @@ use segmeta_model::{
 };
 use segmeta_segment::{Logs, SegmentKey};
 use segmeta_store::DEFAULT_ROOT;
-use stats_alloc::{INSTRUMENTED_SYSTEM, Region};
 use tokio::runtime::Handle;
 
 use crate::data::{Data, puts};
-use crate::heap::growth;
+use crate::heap::{growth, peak_growth};
 use crate::pair::agree;
 use crate::report::{Measurement, Unit};
 use crate::stage::Stage;
@@ -79,7 +77,7 @@ fn measure(stage: &Stage) -> Result<Rows> {
         (Unit::Millis, (0..REPEATS).map(|_| [timed(work).1, load_millis]).collect())
     };
     let memory = |work: &dyn Fn() -> usize| {
-        let bytes = [peak_growth(work), live_heap / 4.0];
+        let bytes = [peak_growth(work).1, live_heap / 4.0];
         (Unit::Bytes, vec![bytes.map(|bytes| bytes / backlog.live.end as f64)])
     };
 
@@ -107,25 +105,6 @@ fn view_nanos(meta: &MetaSnapshot, channel: &Channel) -> f64 {
     let (_, millis) =
         timed(|| (0..VIEWS).for_each(|_| drop(black_box(meta.recovery_view(channel)))));
     millis * 1e6 / f64::from(VIEWS)
-}
-
-/// The most that the heap grew during `work`. It is sampled, so a very brief peak can escape.
-fn peak_growth(work: &dyn Fn() -> usize) -> f64 {
-    let region = Region::new(&INSTRUMENTED_SYSTEM);
-    let (running, stopped) = std::sync::mpsc::channel::<()>();
-    let sampler = thread::spawn(move || {
-        let mut peak = 1.0_f64;
-        while stopped.recv_timeout(Duration::from_micros(50))
-            == Err(std::sync::mpsc::RecvTimeoutError::Timeout)
-        {
-            let change = region.change();
-            peak = peak.max(change.bytes_allocated as f64 - change.bytes_deallocated as f64);
-        }
-        peak
-    });
-    black_box(growth(work));
-    drop(running);
-    sampler.join().expect("sampling cannot fail")
 }
 
 /// Lineages in which each output is compacted again with a fresh flush, up to a live segment.

@@ -4,6 +4,8 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region};
 
@@ -48,4 +50,20 @@ pub(crate) fn growth<T>(build: impl FnOnce() -> T) -> (T, f64) {
     IS_COUNTING.store(false, Ordering::SeqCst);
     let change = region.change();
     (built, change.bytes_allocated as f64 - change.bytes_deallocated as f64)
+}
+
+/// The result of `work`, and the most that the heap was seen to have grown during it.
+pub(crate) fn peak_growth<T>(work: impl FnOnce() -> T) -> (T, f64) {
+    let (region, (running, stopped)) = (Region::new(&INSTRUMENTED_SYSTEM), mpsc::channel::<()>());
+    let sampler = std::thread::spawn(move || {
+        let mut peak = 1.0_f64;
+        while stopped.recv_timeout(Duration::from_micros(50)) == Err(RecvTimeoutError::Timeout) {
+            let change = region.change();
+            peak = peak.max(change.bytes_allocated as f64 - change.bytes_deallocated as f64);
+        }
+        peak
+    });
+    let (result, _) = growth(work);
+    drop(running);
+    (result, sampler.join().expect("sampling cannot fail"))
 }

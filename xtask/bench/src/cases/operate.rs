@@ -5,8 +5,7 @@
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -20,12 +19,11 @@ use segmeta_model::{
 };
 use segmeta_store::{DEFAULT_ROOT, Store};
 use segmeta_testkit::Etcd;
-use stats_alloc::{INSTRUMENTED_SYSTEM, Region};
 use tempfile::TempDir;
 use tokio::runtime::Handle;
 
 use crate::data::{Data, KEYS_PER_SEGMENT};
-use crate::heap::growth;
+use crate::heap::peak_growth;
 use crate::pair::agree;
 use crate::report::{Measurement, Unit};
 
@@ -292,22 +290,6 @@ fn get_or_make<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Resul
         Some(value) => Ok(value),
         None => make().map(|value| cell.get_or_init(|| value)),
     }
-}
-
-/// The result of `work`, and the most that the heap was seen to have grown during it.
-fn peak_growth<T>(work: impl FnOnce() -> T) -> (T, f64) {
-    let (region, (running, stopped)) = (Region::new(&INSTRUMENTED_SYSTEM), mpsc::channel::<()>());
-    let sampler = std::thread::spawn(move || {
-        let mut peak = 1.0_f64;
-        while stopped.recv_timeout(Duration::from_micros(50)) == Err(RecvTimeoutError::Timeout) {
-            let change = region.change();
-            peak = peak.max(change.bytes_allocated as f64 - change.bytes_deallocated as f64);
-        }
-        peak
-    });
-    let (result, _) = growth(work);
-    drop(running);
-    (result, sampler.join().expect("sampling cannot fail"))
 }
 
 struct Cost {
