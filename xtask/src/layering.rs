@@ -4,6 +4,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
+use crate::workspace;
+
 const DOMAINS: &[&str] = &[
     "analyze",
     "channel",
@@ -30,14 +32,9 @@ const LAYERS: &[&[&str]] = &[
 const NATIVE_BUILD_TOOLS: &[&str] = &["cc", "cmake", "bindgen", "prost-build"];
 
 pub(crate) fn check(shell: &Shell) -> Result<()> {
-    let metadata = cmd!(shell, "cargo metadata --format-version 1 --no-deps").read()?;
-    let metadata: Value = serde_json::from_str(&metadata)?;
     let mut faults = Vec::new();
-    for package in metadata["packages"].as_array().context("no packages")? {
-        let is_published = package["publish"].is_null();
-        let Some(name) = short_name(package).filter(|_| is_published) else {
-            continue;
-        };
+    for package in workspace::crates(shell)? {
+        let name = short_name(&package).context("a crate's name must begin with segmeta-")?;
         let dependencies = package["dependencies"].as_array().context("no dependencies")?;
         let used = dependencies.iter().filter(|dependency| dependency["kind"] != "dev");
         faults.extend(used.filter_map(short_name).filter_map(|used| fault(name, used)));

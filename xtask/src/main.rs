@@ -1,15 +1,18 @@
 //! The project's commands. This crate needs only Rust, so it can install what the others need.
 
+mod bench;
 mod interop;
 mod layering;
-mod minio;
-mod packages;
+mod python;
 mod rocksdb;
+mod s3;
+mod system;
+mod workspace;
 
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use xshell::{Shell, cmd};
 
 const USAGE: &str = "\
@@ -38,12 +41,10 @@ fn main() -> Result<()> {
         }
         Some(("ci", [])) => ci(&shell),
         Some(("interop", stages)) => set_up(&shell).and_then(|()| interop::run(&shell, stages)),
-        Some(("setup", [])) => set_up(&shell).and_then(|()| offer_minio(&shell)),
-        Some((program @ ("demo" | "bench" | "chaos" | "simulate"), rest)) => {
+        Some(("setup", [])) => set_up(&shell).and_then(|()| s3::provide(&shell)),
+        Some(("bench", case)) => set_up(&shell).and_then(|()| bench::run(&shell, case)),
+        Some((program @ ("demo" | "chaos" | "simulate"), rest)) => {
             set_up(&shell)?;
-            if program == "bench" {
-                offer_minio(&shell)?;
-            }
             let package = format!("segmeta-{program}");
             Ok(cmd!(shell, "cargo run --release --package {package} -- {rest...}").run()?)
         }
@@ -71,21 +72,13 @@ fn restart_outside_cargo(arguments: &[String]) -> Result<()> {
 }
 
 fn set_up(shell: &Shell) -> Result<()> {
-    packages::install(shell, &[packages::ROCKSDB, packages::ETCD].concat())?;
+    system::install(shell, &[system::ROCKSDB, system::ETCD].concat())?;
     rocksdb::provide(shell)
 }
 
-/// Most of the work needs no S3, so a missing server is no reason to stop.
-fn offer_minio(shell: &Shell) -> Result<()> {
-    if !minio::provide(shell)? {
-        eprintln!("note: {}", minio::MISSING);
-    }
-    Ok(())
-}
-
 fn ci(shell: &Shell) -> Result<()> {
-    ensure!(minio::provide(shell)?, minio::MISSING);
     set_up(shell)?;
+    s3::provide(shell)?;
     cmd!(shell, "cargo fmt --all --check").run()?;
     layering::check(shell)?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;

@@ -2,13 +2,13 @@
 //!
 //! Left alone, Cargo compiles RocksDB once per profile, at about half a CPU-hour each.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use xshell::{Shell, cmd};
 
-use crate::packages::from_conda_forge;
+use crate::system::{cache, from_conda_forge};
 
 const CONFIG: &str = ".cargo/rocksdb.toml";
 
@@ -37,15 +37,6 @@ pub(crate) fn provide(shell: &Shell) -> Result<()> {
         shell.write_file(CONFIG, config)?;
     }
     Ok(())
-}
-
-/// The folder for downloads that outlive a checkout.
-pub(crate) fn cache(shell: &Shell) -> Result<PathBuf> {
-    let base = match shell.var_os("XDG_CACHE_HOME") {
-        Some(base) => PathBuf::from(base),
-        None => std::env::home_dir().context("no home folder; set XDG_CACHE_HOME")?.join(".cache"),
-    };
-    Ok(base.join("segmeta"))
 }
 
 /// The bindings come from the bundled headers, so the library must have the same version.

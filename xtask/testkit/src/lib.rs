@@ -3,17 +3,17 @@
 mod etcd;
 mod fixture;
 mod metrics;
-#[cfg(feature = "minio")]
-mod minio;
 mod rig;
+#[cfg(feature = "s3")]
+mod s3;
 mod site;
 
 pub use etcd::{Etcd, free_address};
 pub use fixture::Fixture;
 pub use metrics::Meter;
-#[cfg(feature = "minio")]
-pub use minio::Minio;
 pub use rig::{Rig, START};
+#[cfg(feature = "s3")]
+pub use s3::S3Server;
 pub use site::Site;
 
 /// Makes a test on each backend out of each `async fn(Site)` that it names.

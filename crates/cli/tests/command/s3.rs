@@ -2,17 +2,17 @@ use std::fs;
 
 use futures::TryStreamExt;
 use object_store::{ObjectStore, ObjectStoreExt};
-use segmeta_testkit::Minio;
+use segmeta_testkit::S3Server;
 
 use crate::changing::restore_with_files;
 use crate::support::{Site, assert_has, expect, files};
 
 #[tokio::test]
 async fn files_in_s3_are_checked_sorted_and_collected() {
-    let (site, minio) = (Site::rocksdb(), Minio::start());
+    let (site, server) = (Site::rocksdb(), S3Server::start());
     restore_with_files(&site);
-    let name = minio.new_bucket();
-    let bucket = minio.client(&name).build().unwrap();
+    let name = server.new_bucket();
+    let bucket = server.client(&name).build().unwrap();
     for file in files(&site.path("files")) {
         let key = file.strip_prefix(site.path("")).unwrap().to_str().unwrap();
         bucket.put(&key.into(), fs::read(&file).unwrap().into()).await.unwrap();
@@ -24,9 +24,9 @@ async fn files_in_s3_are_checked_sorted_and_collected() {
         let mut command = site.command(line);
         command
             .env("SEGMETA_OBJECTS", format!("s3://{name}/files"))
-            .env("SEGMETA_S3_ENDPOINT", minio.endpoint())
-            .env("AWS_ACCESS_KEY_ID", Minio::ACCESS_KEY)
-            .env("AWS_SECRET_ACCESS_KEY", Minio::SECRET_KEY);
+            .env("SEGMETA_S3_ENDPOINT", server.endpoint())
+            .env("AWS_ACCESS_KEY_ID", S3Server::ACCESS_KEY)
+            .env("AWS_SECRET_ACCESS_KEY", S3Server::SECRET_KEY);
         command
     };
 

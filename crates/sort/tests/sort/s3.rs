@@ -9,7 +9,7 @@ use segmeta_model::{
 };
 use segmeta_segment::SegmentKey;
 use segmeta_sort::{Error, Job, Monitor, Options, Sorter};
-use segmeta_testkit::{Minio, Site};
+use segmeta_testkit::{S3Server, Site};
 
 use crate::files::{self, get};
 use crate::fixture::sort_and_compare;
@@ -20,8 +20,8 @@ const ROWS: [(i64, i64); 3] = [(5, 10), (1, 10), (3, 10)];
 
 #[tokio::test]
 async fn sorting_under_a_nested_root_keeps_what_milvus_answered() {
-    let minio = Minio::start();
-    let bucket = minio.store();
+    let server = S3Server::start();
+    let bucket = server.store();
     sort_and_compare(Arc::new(PrefixStore::new(bucket.clone(), ROOT))).await;
     let top = bucket.list_with_delimiter(None).await.unwrap();
     assert_eq!((top.common_prefixes, top.objects), (vec!["tenants".into()], vec![]));
@@ -29,8 +29,8 @@ async fn sorting_under_a_nested_root_keeps_what_milvus_answered() {
 
 #[tokio::test]
 async fn a_merge_is_checked_and_its_inputs_are_collected() {
-    let minio = Minio::start();
-    let bucket = minio.store();
+    let server = S3Server::start();
+    let bucket = server.store();
     let world = World::on(Site::memory(), Arc::new(PrefixStore::new(bucket.clone(), ROOT))).await;
     let inputs = [world.flush(&ROWS).await, world.flush(&[(6, 20), (2, 20), (4, 20)]).await];
     world.delete(inputs[0], &[(3, 11)]).await;
@@ -64,8 +64,8 @@ async fn a_merge_is_checked_and_its_inputs_are_collected() {
 
 #[tokio::test]
 async fn a_wrong_key_is_reported_and_leaves_the_input_live() {
-    let minio = Minio::start();
-    let client = minio.client(&minio.new_bucket());
+    let server = S3Server::start();
+    let client = server.client(&server.new_bucket());
     let world = World::on(Site::memory(), Arc::new(client.clone().build().unwrap())).await;
     let input = world.flush(&ROWS).await;
     let wrong = client.with_secret_access_key("a-mistyped-secret").build().unwrap();
@@ -81,20 +81,20 @@ async fn a_wrong_key_is_reported_and_leaves_the_input_live() {
 
 #[tokio::test]
 async fn a_server_that_stops_is_reported_and_leaves_the_input_live() {
-    let (mut minio, monitor) = (Minio::start(), Monitor::new());
-    let world = World::on(Site::memory(), minio.store()).await;
+    let (mut server, monitor) = (S3Server::start(), Monitor::new());
+    let world = World::on(Site::memory(), server.store()).await;
     let input = world.flush(&ROWS).await;
     *world.objects.trouble.lock() = Some((2, Trouble::Stall));
     let (uploading, ()) = tokio::join!(world.sorter.sort(&world.meta, input, &monitor), async {
         world.objects.stalled.notified().await;
-        minio.kill();
+        server.kill();
         world.objects.resume.notify_one();
     });
     let downloading = world.sorter.sort(&world.meta, input, &monitor).await;
 
     for error in [uploading, downloading].map(Result::unwrap_err) {
         assert!(matches!(error, Error::Storage { .. }), "{error}");
-        assert!(error.to_string().contains(&minio.endpoint()), "{error}");
+        assert!(error.to_string().contains(&server.endpoint()), "{error}");
     }
     assert_eq!(world.live(), [input]);
     assert_eq!(world.meta.snapshot().compactions.iter().count(), 0);
@@ -102,8 +102,8 @@ async fn a_server_that_stops_is_reported_and_leaves_the_input_live() {
 
 #[tokio::test]
 async fn a_column_group_is_fetched_in_ranges() {
-    let minio = Minio::start();
-    let (bucket, schema) = (minio.store(), files::schema(DataType::Int64, 32_768));
+    let server = S3Server::start();
+    let (bucket, schema) = (server.store(), files::schema(DataType::Int64, 32_768));
     let mut input = SegmentInfo::growing(SegmentId(3), CollectionId(1), PartitionId(2), CHANNEL);
     input.storage_version = 2;
     let rows =

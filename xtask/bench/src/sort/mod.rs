@@ -14,7 +14,7 @@ use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use segmeta_binlog::KeyType;
 use segmeta_sort::open_folder;
-use segmeta_testkit::Minio;
+use segmeta_testkit::S3Server;
 use tokio::runtime::Handle;
 
 use self::Contest::{Floor, Pyarrow, S3, Unsynced};
@@ -70,7 +70,7 @@ pub(crate) fn run(
         let root = tempfile::Builder::new().prefix("sort-").tempdir_in(folder)?;
         let input = runtime.block_on(Input::write(group[0].recipe, &*open_folder(&root)?))?;
         for case in group {
-            let measured = measure(case.contest, &input, root.path(), folder, runtime);
+            let measured = measure(case.contest, &input, root.path(), runtime);
             record(case, measured.with_context(|| format!("in {}", case.name))?);
         }
     }
@@ -81,7 +81,6 @@ fn measure(
     contest: Contest,
     input: &Input,
     root: &Path,
-    folder: &Path,
     runtime: &Handle,
 ) -> Result<Vec<Measurement>> {
     let race = |objects: Arc<dyn ObjectStore>, rival: &dyn Fn(&Sorted) -> Result<Duration>| {
@@ -101,12 +100,13 @@ fn measure(
             race(Arc::new(objects), &|sorted| on_disk(sorted, false))
         }
         Pyarrow => {
-            let python = pyarrow::provide(folder)?;
+            let python = pyarrow::python()?;
             race(open_folder(root)?, &|_| pyarrow::sort(&python, input, root))
         }
         S3 => {
-            let minio = Minio::start_in(root);
-            let objects = minio.store();
+            let server = S3Server::start_in(root);
+            println!("the S3 server is {}", S3Server::name());
+            let objects = server.store();
             runtime.block_on(Input::write(input.recipe, &*objects))?;
             race(objects.clone(), &|sorted| {
                 runtime.block_on(floor::on_s3(input, &objects, &sorted.sizes))

@@ -3,27 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use segmeta_segment::{LogKind, SegmentKey};
 use serde_json::json;
 use xshell::{Shell, cmd};
 
 use super::input::{Input, KEY, VECTOR};
 
-const VERSION: &str = "27.0.0";
 const SCRIPT: &str = include_str!("with_pyarrow.py");
 
-/// Returns the Python of a virtual environment in `folder` that has pyarrow.
-pub(super) fn provide(folder: &Path) -> Result<PathBuf> {
-    let (shell, environment) = (Shell::new()?, folder.join(format!("pyarrow-{VERSION}")));
-    let (python, complete) = (environment.join("bin/python"), environment.join("complete"));
-    if !complete.exists() {
-        eprintln!("installing pyarrow into {}", environment.display());
-        cmd!(shell, "python3 -m venv {environment}").quiet().run()?;
-        cmd!(shell, "{python} -m pip install --quiet pyarrow=={VERSION}").quiet().run()?;
-        shell.write_file(complete, "")?;
-    }
-    Ok(python)
+/// A Python that has pyarrow.
+pub(super) fn python() -> Result<PathBuf> {
+    let python = std::env::var_os("SEGMETA_PYTHON").map(PathBuf::from);
+    python.context("SEGMETA_PYTHON must name a Python with pyarrow; `cargo xtask bench` sets it")
 }
 
 /// The time that the script took, without starting Python and without checking its output.

@@ -1,10 +1,9 @@
 //! A real S3 server on loopback.
 
-use std::ffi::OsString;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,14 +16,14 @@ use crate::free_address;
 
 const START_TIME: Duration = Duration::from_secs(60);
 
-/// A MinIO server that lives until it is dropped.
-pub struct Minio {
+/// A server that lives until it is dropped: the `minio` or `s3s-fs` that `SEGMETA_S3_SERVER` names.
+pub struct S3Server {
     address: SocketAddr,
     process: Child,
     directory: TempDir,
 }
 
-impl Minio {
+impl S3Server {
     /// The id of the only key that the server knows.
     pub const ACCESS_KEY: &str = "segmeta";
     /// That key's secret.
@@ -37,32 +36,32 @@ impl Minio {
 
     /// The same, with its files in a new folder under `parent`.
     pub fn start_in(parent: &Path) -> Self {
-        let directory = TempDir::with_prefix_in("minio-", parent).expect("a temporary folder");
-        let address = free_address();
+        let directory = TempDir::with_prefix_in("s3-", parent).expect("a temporary folder");
+        let (address, data) = (free_address(), directory.path().join("data"));
+        std::fs::create_dir(&data).expect("a data folder");
         let log = File::create(directory.path().join("log")).expect("a log file");
-        let process = Command::new(program())
-            .args(["server", "--quiet", "--address", &address.to_string()])
-            .arg(directory.path().join("data"))
-            // The user's own MinIO settings could point it at other hosts.
-            .env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+        let mut command = Command::new(program());
+        // The user's own settings could point it at other hosts, or switch on its logging.
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        Kind::chosen().configure(&mut command, address);
+        let process = command
+            .arg(data)
             .env("HOME", directory.path())
-            .envs([
-                ("MINIO_ROOT_USER", Self::ACCESS_KEY),
-                ("MINIO_ROOT_PASSWORD", Self::SECRET_KEY),
-                ("MINIO_BROWSER", "off"),
-                ("MINIO_UPDATE", "off"),
-                ("MINIO_CALLHOME_ENABLE", "off"),
-                // Keeps it from reserving gigabytes of buffers.
-                ("MINIO_CI_CD", "on"),
-            ])
             .stdout(log.try_clone().expect("a log file"))
             .stderr(log)
             .spawn()
-            .expect("minio, which `cargo xtask setup` installs");
-        let mut minio = Self { address, process, directory };
-        minio.wait();
-        minio
+            .expect("an S3 server, which `cargo xtask setup` installs");
+        let mut server = Self { address, process, directory };
+        server.wait();
+        server
+    }
+
+    /// Which server [`start`](Self::start) runs: `MinIO` or `s3s-fs`.
+    pub fn name() -> &'static str {
+        match Kind::chosen() {
+            Kind::Minio => "MinIO",
+            Kind::S3sFs => "s3s-fs",
+        }
     }
 
     /// The server's URL.
@@ -77,7 +76,7 @@ impl Minio {
 
     /// Makes an empty bucket, and returns its name.
     pub fn new_bucket(&self) -> String {
-        // The client cannot make buckets, but to a server with one drive each folder is one.
+        // The client cannot make buckets, but to both servers each folder is one.
         let data = self.directory.path().join("data");
         let mut names = (0..u16::MAX).map(|number| format!("bucket-{number}"));
         names.find(|name| std::fs::create_dir(data.join(name)).is_ok()).expect("a new bucket")
@@ -105,36 +104,69 @@ impl Minio {
 
     fn wait(&mut self) {
         let deadline = Instant::now() + START_TIME;
-        while !is_ready(self.address) {
+        while !Kind::chosen().is_ready(self.address).unwrap_or(false) {
             if !matches!(self.process.try_wait(), Ok(None)) || Instant::now() > deadline {
                 let log = std::fs::read_to_string(self.directory.path().join("log"));
-                panic!("minio did not start:\n{}", log.unwrap_or_default());
+                panic!("{} did not start:\n{}", Self::name(), log.unwrap_or_default());
             }
             std::thread::sleep(Duration::from_millis(10));
         }
     }
 }
 
-impl Drop for Minio {
+impl Drop for S3Server {
     fn drop(&mut self) {
         self.kill();
     }
 }
 
 /// Cargo sets the variable; its value at build time serves a program that is run without Cargo.
-fn program() -> OsString {
-    let built_with = option_env!("SEGMETA_MINIO").unwrap_or("minio");
-    std::env::var_os("SEGMETA_MINIO").unwrap_or_else(|| built_with.into())
+fn program() -> PathBuf {
+    let built_with = option_env!("SEGMETA_S3_SERVER").unwrap_or("minio");
+    std::env::var_os("SEGMETA_S3_SERVER").map_or_else(|| built_with.into(), PathBuf::from)
 }
 
-/// The port is open, and the other health checks pass, before it takes writes.
-fn is_ready(address: SocketAddr) -> bool {
-    let ask = || {
+#[derive(Clone, Copy)]
+enum Kind {
+    Minio,
+    S3sFs,
+}
+
+impl Kind {
+    fn chosen() -> Self {
+        if program().ends_with("s3s-fs") { Self::S3sFs } else { Self::Minio }
+    }
+
+    fn configure(self, command: &mut Command, address: SocketAddr) {
+        match self {
+            Self::Minio => {
+                command.args(["server", "--quiet", "--address", &address.to_string()]).envs([
+                    ("MINIO_ROOT_USER", S3Server::ACCESS_KEY),
+                    ("MINIO_ROOT_PASSWORD", S3Server::SECRET_KEY),
+                    ("MINIO_BROWSER", "off"),
+                    ("MINIO_UPDATE", "off"),
+                    ("MINIO_CALLHOME_ENABLE", "off"),
+                    // Keeps it from reserving gigabytes of buffers.
+                    ("MINIO_CI_CD", "on"),
+                ])
+            }
+            Self::S3sFs => command
+                .args(["--host", &address.ip().to_string(), "--port", &address.port().to_string()])
+                .args(["--access-key", S3Server::ACCESS_KEY, "--secret-key", S3Server::SECRET_KEY])
+                .env("RUST_LOG", "off"),
+        };
+    }
+
+    fn is_ready(self, address: SocketAddr) -> io::Result<bool> {
         let mut stream = TcpStream::connect(address)?;
+        if let Self::S3sFs = self {
+            return Ok(true);
+        }
+        // MinIO's port is open, and its other health checks pass, before it takes writes.
         stream.set_read_timeout(Some(Duration::from_secs(1)))?;
         write!(stream, "GET /minio/health/cluster HTTP/1.0\r\nHost: {address}\r\n\r\n")?;
         let mut status = *b"HTTP/1.0 ???";
-        stream.read_exact(&mut status).map(|()| status)
-    };
-    ask().is_ok_and(|status| status.ends_with(b"200"))
+        stream.read_exact(&mut status)?;
+        Ok(status.ends_with(b"200"))
+    }
 }

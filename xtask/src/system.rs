@@ -1,8 +1,8 @@
-//! Installs system packages.
+//! Installs programs and libraries from Debian and conda-forge.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use xshell::{Shell, cmd};
 
 /// A Debian package and why it is needed.
@@ -17,8 +17,9 @@ pub(crate) const ETCD: &[Package] = &[
     ("etcd-server", "is what the etcd tests run against"),
 ];
 
+pub(crate) const PYTHON: &[Package] = &[("python3-venv", "makes Python's virtual environments")];
+
 pub(crate) const MILVUS: &[Package] = &[
-    ("python3-venv", "makes the environment that Milvus is installed in"),
     ("etcd-client", "lists and dumps Milvus's keys"),
     ("util-linux", "has unshare, which keeps Milvus off the network"),
     ("mount", "gives Milvus its folders"),
@@ -55,6 +56,15 @@ pub(crate) fn install(shell: &Shell, packages: &[Package]) -> Result<()> {
     cmd!(shell, "env {as_root...} apt-get update -qq").run()?;
     cmd!(shell, "env {as_root...} env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends {names...}").run()?;
     Ok(())
+}
+
+/// The folder for downloads that outlive a checkout.
+pub(crate) fn cache(shell: &Shell) -> Result<PathBuf> {
+    let base = match shell.var_os("XDG_CACHE_HOME") {
+        Some(base) => PathBuf::from(base),
+        None => std::env::home_dir().context("no home folder; set XDG_CACHE_HOME")?.join(".cache"),
+    };
+    Ok(base.join("segmeta"))
 }
 
 /// Tries to install `package` into `prefix`, and leaves a file named `complete` there if it could.
