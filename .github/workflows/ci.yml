@@ -6,15 +6,25 @@ on:
 permissions:
   contents: read
 jobs:
-  ci:
+  xtask:
+    name: ${{ matrix.command }}
+    strategy:
+      fail-fast: false
+      matrix:
+        command: [ci, package]
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with:
+          # `package` serves the repository to Cargo as a git dependency.
+          fetch-depth: 0
       - uses: dtolnay/rust-toolchain@1.95.0
         with:
           components: clippy, rustfmt
-      # With micromamba on the path, xtask takes a prebuilt RocksDB.
+      # With micromamba on the path, xtask takes a prebuilt RocksDB and MinIO.
       - uses: mamba-org/setup-micromamba@v2
       - uses: Swatinem/rust-cache@v2
-      - run: cargo xtask ci
+        with:
+          key: ${{ matrix.command }}
+      - run: cargo xtask ${{ matrix.command }}

@@ -33,7 +33,7 @@ const NATIVE_BUILD_TOOLS: &[&str] = &["cc", "cmake", "bindgen", "prost-build"];
 
 pub(crate) fn check(shell: &Shell) -> Result<()> {
     let mut faults = Vec::new();
-    for package in workspace::crates(shell)? {
+    for package in workspace::packages_in(shell, "crates")? {
         let name = short_name(&package).context("a crate's name must begin with segmeta-")?;
         let dependencies = package["dependencies"].as_array().context("no dependencies")?;
         let used = dependencies.iter().filter(|dependency| dependency["kind"] != "dev");

@@ -3,6 +3,7 @@
 mod bench;
 mod interop;
 mod layering;
+mod package;
 mod python;
 mod rocksdb;
 mod s3;
@@ -21,10 +22,11 @@ usage: cargo xtask COMMAND
   build         build the segmeta command as target/release/segmeta
   demo          load real Milvus metadata into RocksDB and work on it
   ci            check formatting, layering, lints and docs, then run every test
-  bench [CASE]  compare with the one-lock design; writes target/bench.json
+  bench [CASE]  run the benchmark, or only CASE; writes target/bench.json
   chaos         put an owner and a standby on etcd through 200 faults; --faults N, --seed S
   simulate      run 10,000 seeds of the simulation; --seeds N, or --seed S to replay one
   interop       work with a real Milvus; name stages to run only those: turns, sorted, replay
+  package       prove that the last commit works from its packages and from a git URL
   setup         only install what the build and the tests need";
 
 fn main() -> Result<()> {
@@ -41,6 +43,7 @@ fn main() -> Result<()> {
         }
         Some(("ci", [])) => ci(&shell),
         Some(("interop", stages)) => set_up(&shell).and_then(|()| interop::run(&shell, stages)),
+        Some(("package", [])) => set_up(&shell).and_then(|()| package::check(&shell)),
         Some(("setup", [])) => set_up(&shell).and_then(|()| s3::provide(&shell)),
         Some(("bench", case)) => set_up(&shell).and_then(|()| bench::run(&shell, case)),
         Some((program @ ("demo" | "chaos" | "simulate"), rest)) => {

@@ -10,7 +10,7 @@ use xshell::{Shell, cmd};
 
 use crate::system::{cache, from_conda_forge};
 
-const CONFIG: &str = ".cargo/rocksdb.toml";
+pub(crate) const CONFIG: &str = ".cargo/rocksdb.toml";
 
 /// Fetches or builds the library, and points Cargo at it through [`CONFIG`].
 pub(crate) fn provide(shell: &Shell) -> Result<()> {

@@ -85,7 +85,7 @@ mod tests {
     fn every_command_line_in_the_manuals_parses() {
         Cli::command().debug_assert();
         for page in ["command.md", "runbook.md"] {
-            let path = format!("{}/../../docs/{page}", env!("CARGO_MANIFEST_DIR"));
+            let path = format!("{}/docs/{page}", env!("CARGO_MANIFEST_DIR"));
             let text = std::fs::read_to_string(path).unwrap();
             let in_blocks = text.lines().map(str::trim).filter(|line| line.starts_with("segmeta "));
             let inline = text.lines().flat_map(|line| line.split('`').skip(1).step_by(2));

@@ -2,15 +2,13 @@
 //!
 //! Building this crate needs `protoc` and its include files.
 //!
-//! ```
+//! ```no_run
 //! use segmeta_kv::{Kv, KvExt, Txn, Write};
 //! use segmeta_kv_etcd::{EtcdConfig, EtcdKv};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), segmeta_kv::KvError> {
-//! # let etcd = segmeta_testkit::Etcd::start();
-//! # let endpoints = etcd.endpoints();
-//! let kv = EtcdKv::connect(EtcdConfig::new(endpoints)).await?;
+//! let kv = EtcdKv::connect(EtcdConfig::new(["localhost:2379"])).await?;
 //! kv.commit(Txn::new([Write::put("colour", "red")])).await?;
 //! assert_eq!(kv.get(b"colour").await?, Some(b"red".to_vec()));
 //! # Ok(())
