@@ -10,6 +10,7 @@ mod schedule;
 use std::ops::Range;
 
 use segmeta_model::{Attempt, CompactionTask, CompactionTaskState, PlanId};
+use segmeta_partition_stats::StatsGroup;
 use segmeta_store::{Error, Record, Result};
 
 pub use result::{
@@ -24,6 +25,11 @@ fn task_record(plan: PlanId) -> Record {
 /// The ids that the task's present attempt may give to segments and logs.
 pub(crate) fn reserved_ids(task: &CompactionTask) -> Range<i64> {
     task.pre_allocated_segment_ids.as_ref().map_or(0..0, |ids| ids.begin..ids.end)
+}
+
+/// Where the partition stats of a clustering belong.
+pub(crate) fn stats_group(task: &CompactionTask) -> StatsGroup {
+    StatsGroup::new(task.collection_id, task.partition_id, task.channel.clone())
 }
 
 /// Each attempt gets ids of its own, so the first of them names it.

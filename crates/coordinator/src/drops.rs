@@ -64,7 +64,7 @@ impl Meta {
                 let (meta, reason) = (MetaSnapshot::within(tx)?, "its collection was dropped");
                 let channels = meta.collections.require(collection)?.channels();
                 tx.edit::<CollectionMeta>()?.drop_collection(collection)?;
-                tx.edit::<IndexMeta>()?.drop_indexes(collection)?;
+                tx.edit::<IndexMeta>()?.drop_definitions(collection)?;
                 drop_segments(tx, Filter::new().collection(collection), reason)?;
                 cancel_builds(tx, meta.indexes.builds_by_collection(collection))?;
                 fail_compactions(tx, meta.compactions.by_collection(collection), reason)?;
@@ -80,8 +80,7 @@ impl Meta {
         self.store()
             .commit(|tx| {
                 let before = tx.get::<IndexMeta>()?.clone();
-                before.require_definition(index)?;
-                tx.edit::<IndexMeta>()?.drop_index(index)?;
+                tx.edit::<IndexMeta>()?.drop_definition(index)?;
                 cancel_builds(tx, before.builds_by_index(index))
             })
             .await

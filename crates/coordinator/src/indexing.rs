@@ -3,12 +3,13 @@
 use segmeta_collection::CollectionMeta;
 use segmeta_index::IndexMeta;
 use segmeta_model::{
-    BuildId, CollectionId, FieldIndex, IndexId, IndexInfo, IndexState, SegmentIndex, SegmentLevel,
-    SegmentState,
+    BuildId, CollectionId, FieldIndex, IndexId, IndexInfo, IndexState, SegmentId, SegmentIndex,
+    SegmentLevel, SegmentState,
 };
 use segmeta_segment::Segment;
 use segmeta_store::{Record, Result};
 
+use crate::lineage::is_draft;
 use crate::{Meta, MetaSnapshot};
 
 /// Milvus searches a segment with fewer rows than this without an index.
@@ -52,26 +53,52 @@ impl Meta {
                 if collection.schema().all_fields().all(|field| field.field_id != field_id) {
                     return Err(Record::new("field", field_id).not_found());
                 }
-                tx.edit::<IndexMeta>()?.create(definition)
+                tx.edit::<IndexMeta>()?.add_definition(definition)
             })
             .await
     }
 
-    /// Adds the [missing builds](MetaSnapshot::missing_builds) of a collection, and returns them.
-    /// Move them along with the index domain's `job`; it also lists those that wait, by state.
+    /// Adds the [missing builds](MetaSnapshot::missing_builds) of a collection, and returns them,
+    /// ready to be [assigned](Self::assign_build).
+    ///
+    /// As in Milvus, a build that has failed is not missing, so one that cannot succeed is not run
+    /// for ever. See [`retry_failed_builds`](Self::retry_failed_builds).
     pub async fn schedule_builds(&self, collection: CollectionId) -> Result<Vec<BuildId>> {
-        let before = self.snapshot();
-        before.collections.require(collection)?;
-        let wanted: Vec<_> = before
-            .missing_builds(collection)
-            .map(|(segment, index)| (segment.id(), index))
-            .collect();
+        let meta = self.snapshot();
+        meta.collections.require(collection)?;
+        let wanted = meta.missing_builds(collection).map(|(segment, index)| (segment.id(), index));
+        self.replace_builds(&[], wanted.collect()).await
+    }
+
+    /// Replaces the failed builds of a collection by new ones, and returns those. The failed ones
+    /// become garbage, with any files that they left.
+    pub async fn retry_failed_builds(&self, collection: CollectionId) -> Result<Vec<BuildId>> {
+        let meta = self.snapshot();
+        meta.collections.require(collection)?;
+        let (failed, wanted): (Vec<_>, _) = meta
+            .indexes
+            .builds_by_state(IndexState::Failed)
+            .filter(|build| build.collection_id == collection)
+            .map(|build| (build.build_id, (build.segment_id, build.index_id)))
+            .unzip();
+        self.replace_builds(&failed, wanted).await
+    }
+
+    /// Cancels `old`, then adds each of `wanted` that is still missing.
+    async fn replace_builds(
+        &self,
+        old: &[BuildId],
+        mut wanted: Vec<(SegmentId, IndexId)>,
+    ) -> Result<Vec<BuildId>> {
+        wanted.sort_unstable();
+        wanted.dedup();
         if wanted.is_empty() {
             return Ok(Vec::new());
         }
         let ids = self.allocate_ids(wanted.len()).await?;
         self.store()
             .commit(|tx| {
+                old.iter().try_for_each(|id| tx.edit::<IndexMeta>()?.cancel_build(*id))?;
                 let meta = MetaSnapshot::within(tx)?;
                 let mut added = Vec::new();
                 for ((segment, index_id), build_id) in wanted.into_iter().zip(ids.map(BuildId)) {
@@ -82,7 +109,7 @@ impl Meta {
                         continue;
                     };
                     tx.edit::<IndexMeta>()?.add_build(SegmentIndex {
-                        collection_id: collection,
+                        collection_id: segment.collection(),
                         partition_id: segment.partition(),
                         segment_id: segment.id(),
                         num_rows: segment.rows(),
@@ -131,8 +158,7 @@ impl MetaSnapshot {
             .collection_id;
         let mut progress =
             IndexProgress { state: IndexState::Finished, ..IndexProgress::default() };
-        let counted =
-            |segment: &&Segment| holds_flushed_rows(segment) && !crate::lineage::is_draft(segment);
+        let counted = |segment: &&Segment| holds_flushed_rows(segment) && !is_draft(segment);
         for segment in self.segments.by_collection(collection).filter(counted) {
             let add = |total: &mut i64| *total = total.saturating_add(segment.rows());
             add(&mut progress.total_rows);

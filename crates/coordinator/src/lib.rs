@@ -1,13 +1,14 @@
 //! All of segmeta's domains as one [`Meta`], with every rule that spans two of them.
 //!
 //! Each call that changes something is one atomic commit, and can be repeated after an unknown
-//! outcome. Bad input gets a typed [`Error`](segmeta_store::Error) and changes nothing.
+//! outcome. Bad input gets a typed [`Error`] and changes nothing. What the calls take and return
+//! is here too: [`model`] has the ids and records, and each domain is a module, such as [`segment`].
 //!
 //! | To | Call |
 //! | --- | --- |
 //! | get ids and timestamps | [`Meta::allocate_ids`], [`Meta::timestamp`] |
 //! | take in rows and deletes | [`Meta::allocate`], [`Meta::tick`], [`Meta::report_flush`], [`Meta::report_deletes`] |
-//! | index | [`Meta::create_index`], [`Meta::schedule_builds`], [`MetaSnapshot::index_progress`] |
+//! | index | [`Meta::create_index`], [`Meta::schedule_builds`], [`Meta::assign_build`], [`MetaSnapshot::index_progress`] |
 //! | compact | [`Meta::plan_compaction`] and the calls that it links to |
 //! | drop | [`Meta::drop_channel`], [`Meta::drop_partition`], [`Meta::drop_collection`], [`Meta::drop_index`] |
 //! | serve a channel | [`MetaSnapshot::recovery_view`] |
@@ -15,13 +16,13 @@
 //! | find damage | [`MetaSnapshot::check`], [`MetaSnapshot::check_files`] |
 //!
 //! ```
-//! use segmeta_collection::NewCollection;
+//! use segmeta_coordinator::collection::NewCollection;
 //! use segmeta_coordinator::Meta;
-//! use segmeta_kv::MemoryKv;
-//! use segmeta_model::{Channel, DataType, FieldId, FieldSchema};
+//! use segmeta_coordinator::kv::MemoryKv;
+//! use segmeta_coordinator::model::{Channel, DataType, FieldId, FieldSchema};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> segmeta_store::Result<()> {
+//! # async fn main() -> segmeta_coordinator::Result<()> {
 //! let meta = Meta::open(MemoryKv::new()).await?;
 //! let (collection, partition) = (meta.allocate_id().await?, meta.allocate_id().await?);
 //! let channel = Channel::from(format!("dml_0_{collection}v0"));
@@ -44,6 +45,7 @@ mod garbage;
 mod ids;
 mod indexing;
 mod ingest;
+mod jobs;
 mod lineage;
 mod marks;
 mod meta;
@@ -69,6 +71,15 @@ pub use meta::Meta;
 pub use recovery::RecoveryView;
 pub use snapshot::MetaSnapshot;
 pub use status::{Occupants, Status, StuckTask};
+
+#[doc(no_inline)]
+pub use segmeta_store::{self as store, Error, Result, kv, model};
+pub use {
+    object_store, segmeta_analyze as analyze, segmeta_channel as channel,
+    segmeta_collection as collection, segmeta_compaction_task as compaction_task,
+    segmeta_index as index, segmeta_partition_stats as partition_stats, segmeta_segment as segment,
+    segmeta_stats_task as stats_task,
+};
 
 /// Names a segment in an error.
 fn segment_record(id: segmeta_model::SegmentId) -> segmeta_store::Record {

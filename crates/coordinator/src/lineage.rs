@@ -19,6 +19,16 @@ pub fn descendants(
     found
 }
 
+/// Whether the segment exists and is not dropped.
+pub(crate) fn is_live(segments: &SegmentMeta, id: SegmentId) -> bool {
+    segments.get(id).is_some_and(|segment| segment.state().is_healthy())
+}
+
+/// Whether the segment's rows are also in a live segment that was made from it.
+pub(crate) fn has_live_copy(segments: &SegmentMeta, id: SegmentId) -> bool {
+    descendants(segments, [id]).iter().any(|copy| copy.state().is_healthy())
+}
+
 /// Whether `segment` is a compaction's output that has not been published.
 pub fn is_draft(segment: &Segment) -> bool {
     segment.is_invisible() && segment.is_created_by_compaction()

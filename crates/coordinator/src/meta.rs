@@ -11,7 +11,7 @@ use segmeta_kv::Kv;
 use segmeta_partition_stats::PartitionStatsMeta;
 use segmeta_segment::{Allocations, SegmentMeta};
 use segmeta_stats_task::StatsTaskMeta;
-use segmeta_store::{Builder, Handle, Result, Role, Store};
+use segmeta_store::{Builder, Handle, Record, Result, Role, Store};
 
 use crate::marks::Marks;
 use crate::{Config, GarbageMeta, MetaSnapshot};
@@ -94,7 +94,7 @@ impl Meta {
 
     /// Waits for staged commits and gives up ownership. See [`Store::close`].
     pub async fn close(self) {
-        self.store().clone().close().await;
+        self.segments.close().await;
     }
 
     /// The segment domain, which also has the calls for [claims](segmeta_segment::Claims).
@@ -117,11 +117,10 @@ impl Meta {
                     let known = tx.get::<ChannelMeta>()?;
                     if let Some(dropped) = channels.iter().find(|channel| known.is_dropped(channel))
                     {
-                        return Err(segmeta_store::Record::new("channel", dropped)
-                            .conflict("it was dropped"));
+                        return Err(Record::new("channel", dropped).conflict("it was dropped"));
                     }
                 }
-                tx.edit::<CollectionMeta>()?.create_collection(new)?;
+                tx.edit::<CollectionMeta>()?.add(new)?;
                 channels.iter().try_for_each(|channel| tx.edit::<ChannelMeta>()?.add(channel))
             })
             .await

@@ -118,7 +118,7 @@ impl MetaSnapshot {
         let groups = self
             .segments
             .healthy()
-            .groups_of_channel(channel)
+            .groups_by_channel(channel)
             .filter(|group| is_wanted(group.partition));
         let live = groups.flat_map(Group::iter).filter(|segment| can_be_served(segment));
         let mut served: Vec<&Segment> = Selection::new(self, live).settle();
@@ -247,7 +247,7 @@ impl<'a> Selection<'a> {
                 segment.parents().iter().map(|id| segments.get(*id)).collect::<Option<_>>()?;
             // Live parents get every delete that their children do.
             let has_newer_deletes =
-                has_deletes(segment) && !own.iter().all(|parent| parent.state().is_healthy());
+                may_have_deletes(segment) && !own.iter().all(|parent| parent.state().is_healthy());
             let was_dropped_for_good = !segment.state().is_healthy()
                 && segment.rows() > 0
                 && segments.children(segment.id()).all(|child| is_abandoned(segments, child));
@@ -276,7 +276,8 @@ impl<'a> Selection<'a> {
     }
 }
 
-fn has_deletes(segment: &Segment) -> bool {
+/// Whether some of the rows of `segment` may be deleted by its own logs.
+pub(crate) fn may_have_deletes(segment: &Segment) -> bool {
     // A manifest without totals may list any.
     let is_unknown = segment.has_manifest() && segment.info().stats.is_none();
     is_unknown || segment.deletes() > 0 || !segment.files(LogKind::Delta).is_empty()

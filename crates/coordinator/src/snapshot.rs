@@ -14,6 +14,9 @@ use segmeta_store::{Result, Snapshot, Tx};
 use crate::GarbageMeta;
 
 /// Every domain at one commit, with the queries that span them. It never changes.
+///
+/// Two are equal if the domains named here hold the same records, whenever and from whichever store
+/// they were taken. Domains of your own are not compared.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MetaSnapshot {
@@ -67,5 +70,33 @@ impl MetaSnapshot {
     /// Whether everything that is stored was loaded, and no commit is half applied.
     pub fn is_complete(&self) -> bool {
         self.store.undecodable().len() == 0 && self.store.conflicting_journal().is_empty()
+    }
+}
+
+impl PartialEq for MetaSnapshot {
+    fn eq(&self, other: &Self) -> bool {
+        // No `..`, so that a new domain cannot be forgotten.
+        let Self {
+            segments,
+            indexes,
+            analyze_tasks,
+            partition_stats,
+            compactions,
+            stats_tasks,
+            channels,
+            collections,
+            garbage,
+            taken_at: _,
+            store: _,
+        } = self;
+        *segments == other.segments
+            && *indexes == other.indexes
+            && *analyze_tasks == other.analyze_tasks
+            && *partition_stats == other.partition_stats
+            && *compactions == other.compactions
+            && *stats_tasks == other.stats_tasks
+            && *channels == other.channels
+            && *collections == other.collections
+            && *garbage == other.garbage
     }
 }

@@ -78,7 +78,7 @@ impl MetaSnapshot {
             collections: self.collections.live().count(),
             segments,
             usage: self.segments.usage(),
-            index_bytes: self.indexes.total_file_size(),
+            index_bytes: self.indexes.file_size(),
             indexes,
             lags,
             stuck: self.stuck_tasks(),

@@ -28,9 +28,13 @@ mod error;
 mod fault;
 mod lock;
 mod memory;
+mod mock;
 mod page;
 mod txn;
 
+/// Put this on an `impl` of [`Kv`].
+#[doc(no_inline)]
+pub use async_trait::async_trait;
 pub use backend::{Kv, KvExt, MockKv};
 pub use error::KvError;
 pub use fault::{Fault, FaultyKv, Traffic};

@@ -2,13 +2,13 @@
 //!
 //! [`SegmentMeta`] answers queries and [`SegmentEditor`] makes durable changes. What lives only in
 //! the owner's memory has its own short path, which never waits for the store: see [`Allocations`]
-//! and [`Claims`].
+//! and [`Claims`]. This is the only dependency that a program needs, beside a runtime and a backend:
+//! what it builds on is here as [`model`], [`store`] and [`kv`].
 //!
 //! ```
-//! use segmeta_kv::MemoryKv;
-//! use segmeta_model::{CollectionId, PartitionId, SegmentId, SegmentInfo, SegmentState};
-//! use segmeta_segment::SegmentMeta;
-//! use segmeta_store::MetaStore;
+//! use segmeta_segment::kv::MemoryKv;
+//! use segmeta_segment::model::{CollectionId, PartitionId, SegmentId, SegmentInfo, SegmentState};
+//! use segmeta_segment::{MetaStore, SegmentMeta};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> segmeta_store::Result<()> {
@@ -50,6 +50,8 @@ pub use logs::{LogKind, Logs};
 pub use memory::{Activity, Allocation, SegmentMemory};
 pub use meta::SegmentMeta;
 pub use segment::Segment;
+#[doc(no_inline)]
+pub use segmeta_store::{self as store, Error, MetaStore, Result, kv, model};
 pub use tree::{Group, SegmentTree};
 pub use usage::Usage;
 

@@ -120,7 +120,7 @@ impl Sorter {
                 self.run_until(job(meta, &work, schema), monitor, Phase::Commit).await?;
             let start = Instant::now();
             match meta.complete_compaction(work.rewritten(outcome.outputs.clone())).await {
-                Ok(()) => {
+                Ok(_) => {
                     outcome.report.add_time(Phase::Commit, start.elapsed());
                     return Ok(outcome);
                 }

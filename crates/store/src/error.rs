@@ -36,12 +36,21 @@ pub enum Error {
         /// What is wrong.
         reason: String,
     },
-    /// The request does not agree with the present state. It may, after a fresh look.
+    /// The request does not agree with the present state, so take a fresh look and decide again. For
+    /// a compaction's result, that means requeueing its task.
     #[error("conflict on {record}: {reason}")]
     Conflict {
         /// What it concerns.
         record: Record,
         /// What stands in the way.
+        reason: String,
+    },
+    /// The request came before other work that it depends on. Repeat it once that is done.
+    #[error("{record} is not ready: {reason}")]
+    NotReady {
+        /// What it concerns.
+        record: Record,
+        /// What it waits for.
         reason: String,
     },
     /// A worker answered for an attempt that is not the job's latest.
@@ -134,6 +143,14 @@ impl Error {
     pub fn custom(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Custom(error.into().into())
     }
+
+    /// The error that was given to [`custom`](Self::custom), if this is one of type `E`.
+    pub fn as_custom<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        match self {
+            Self::Custom(error) => error.downcast_ref(),
+            _ => None,
+        }
+    }
 }
 
 /// Names a record in an [`Error`].
@@ -164,6 +181,11 @@ impl Record {
     /// An [`Error::Conflict`] about this record.
     pub fn conflict(self, reason: impl Into<String>) -> Error {
         Error::Conflict { record: self, reason: reason.into() }
+    }
+
+    /// An [`Error::NotReady`] about this record.
+    pub fn not_ready(self, reason: impl Into<String>) -> Error {
+        Error::NotReady { record: self, reason: reason.into() }
     }
 
     /// An [`Error::IllegalTransition`] about this record.

@@ -27,7 +27,12 @@ impl<D: MetaStore> Handle<D> {
         self.store.commit(|tx| edit(&mut tx.edit::<D>()?)).await
     }
 
-    /// The store, for feeds, closing and commits across domains.
+    /// Closes the whole store. See [`Store::close`].
+    pub async fn close(self) {
+        self.store.close().await;
+    }
+
+    /// The store, for feeds and commits across domains.
     pub fn store(&self) -> &Store {
         &self.store
     }

@@ -11,8 +11,8 @@
 //! # A domain of your own
 //!
 //! ```
-//! use segmeta_kv::MemoryKv;
-//! use segmeta_model::DecodeError;
+//! use segmeta_store::kv::MemoryKv;
+//! use segmeta_store::model::DecodeError;
 //! use segmeta_store::{Change, CowMap, Edit, MetaStore, Scope};
 //!
 //! #[derive(Clone, Default)]
@@ -74,5 +74,7 @@ pub use error::{Error, Record, Result};
 pub use feed::{Commit, Feed, FeedError};
 pub use gauges::Gauges;
 pub use handle::{Handle, States};
+pub use segmeta_kv as kv;
+pub use segmeta_model as model;
 pub use snapshot::{Snapshot, Undecodable, View};
 pub use store::{Role, Store};

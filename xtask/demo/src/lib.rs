@@ -39,6 +39,10 @@ struct Architecture;
 struct WritingACoordinator;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/extending.md")]
+struct Extending;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/etcd.md")]
 struct Etcd;
 

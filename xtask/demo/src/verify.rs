@@ -32,19 +32,7 @@ pub(crate) fn served_rows(meta: &MetaSnapshot, channels: &[Channel], expected: i
 }
 
 pub(crate) fn same_state(before: &MetaSnapshot, after: &MetaSnapshot) -> Result<()> {
-    for (what, is_same) in [
-        ("segments", before.segments == after.segments),
-        ("indexes", before.indexes == after.indexes),
-        ("analyze tasks", before.analyze_tasks == after.analyze_tasks),
-        ("partition stats", before.partition_stats == after.partition_stats),
-        ("compactions", before.compactions == after.compactions),
-        ("stats tasks", before.stats_tasks == after.stats_tasks),
-        ("channels", before.channels == after.channels),
-        ("collections", before.collections == after.collections),
-        ("garbage notes", before.garbage == after.garbage),
-    ] {
-        ensure!(is_same, "the {what} differ after reopening");
-    }
+    ensure!(before == after, "the metadata differs after reopening");
     Ok(())
 }
 

@@ -3,10 +3,9 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use segmeta_analyze::AnalyzeMeta;
 use segmeta_collection::NewCollection;
 use segmeta_coordinator::{Meta, Output};
-use segmeta_index::{BuildOutput, IndexMeta};
+use segmeta_index::BuildOutput;
 use segmeta_model::{
     Binlog, Channel, CollectionId, CompactionType, DataType, FieldBinlog, FieldId, FieldSchema,
     IndexInfo, KeyValuePair, LogId, MsgPosition, NodeId, PartitionId, PlanId, SegmentId, TaskId,
@@ -94,20 +93,14 @@ impl Writer {
     }
 
     async fn build_indexes(&self) -> Result<()> {
-        let indexes = self.meta.store().handle::<IndexMeta>()?;
         for build in self.meta.schedule_builds(self.collection).await? {
-            let attempt = indexes
-                .commit(|tx| {
-                    let attempt = tx.job(build).next_attempt()?;
-                    tx.job(build).assign(attempt, NODE).map(|()| attempt)
-                })
-                .await?;
+            let attempt = self.meta.assign_build(build, NODE).await?;
             let output = BuildOutput {
                 index_file_keys: vec!["HNSW".into()],
                 serialize_size: 1 << 20,
                 ..BuildOutput::default()
             };
-            indexes.commit(|tx| tx.job(build).finish(attempt, output)).await?;
+            self.meta.finish_build(build, attempt, output).await?;
         }
         Ok(())
     }
@@ -128,15 +121,9 @@ impl Writer {
     }
 
     async fn analyze(&self, task: TaskId) -> Result<()> {
-        let tasks = self.meta.store().handle::<AnalyzeMeta>()?;
-        let attempt = tasks
-            .commit(|tx| {
-                let attempt = tx.job(task).next_attempt()?;
-                tx.job(task).assign(attempt, NODE).map(|()| attempt)
-            })
-            .await?;
+        let attempt = self.meta.assign_analysis(task, NODE).await?;
         let centroids = format!("analyze_stats/{task}/{attempt}/centroids");
-        Ok(tasks.commit(|tx| tx.job(task).finish(attempt, centroids)).await?)
+        Ok(self.meta.finish_analysis(task, attempt, &centroids).await?)
     }
 
     /// Plays a compaction's worker, which spreads the rows evenly over `count` outputs.
@@ -144,9 +131,7 @@ impl Writer {
         let assignment = self.meta.assign_compaction(plan, NODE).await?;
         let rows = assignment.inputs.iter().map(Segment::rows).sum::<i64>() / count as i64;
         let outputs = outputs(assignment.ids.clone(), count, rows);
-        let ids = outputs.iter().map(|output| output.id).collect();
-        self.meta.complete_compaction(assignment.rewritten(outputs)).await?;
-        Ok(ids)
+        Ok(self.meta.complete_compaction(assignment.rewritten(outputs)).await?)
     }
 
     /// The present end of the pretended queue.

@@ -112,7 +112,7 @@ impl Flusher {
             while let Err(error) = flusher.deliver(&report).await {
                 match error {
                     _ if flusher.is_dropped(partition) => break,
-                    Error::Conflict { .. } => world.recorder.count(Event::FlushOvertook),
+                    Error::NotReady { .. } => world.recorder.count(Event::FlushOvertook),
                     _ => {}
                 }
             }

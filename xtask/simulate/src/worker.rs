@@ -41,7 +41,7 @@ pub(crate) async fn run(world: &World, assignment: Assignment) {
         let (result, made) = match work.clone() {
             Work::Rewritten(work) => {
                 let made = work.outputs.iter().map(|output| output.id).collect::<Vec<_>>();
-                (world.meta().complete_compaction(work).await, made)
+                (world.meta().complete_compaction(work).await.map(drop), made)
             }
             Work::Applied(work) => {
                 let hit = work.targets.iter().filter(|target| !target.deltas.is_empty());
@@ -54,7 +54,7 @@ pub(crate) async fn run(world: &World, assignment: Assignment) {
         match world.trace(call, result) {
             _ if is_repeat => {}
             Ok(()) => world.recorder.count(completed),
-            Err(Error::Conflict { .. }) => world.recorder.count(refused),
+            Err(Error::Conflict { .. } | Error::NotReady { .. }) => world.recorder.count(refused),
             Err(Error::StaleAttempt { .. }) => world.recorder.count(Event::StaleResultRefused),
             Err(_) => {}
         }

@@ -112,7 +112,7 @@ impl World {
             Error::Backend(_) | Error::OutcomeUnknown(_) => self.recorder.count(Event::StoreFault),
             Error::Fenced => self.recorder.count(Event::OwnerFenced),
             Error::NotFound(_) | Error::Conflict { .. } | Error::IllegalTransition { .. } => {}
-            Error::StaleAttempt { .. } | Error::Closed => {}
+            Error::NotReady { .. } | Error::StaleAttempt { .. } | Error::Closed => {}
             _ => self.recorder.fail(Invariant::NoUnexpectedError, format!("{call}: {error}")),
         }
     }

@@ -123,13 +123,13 @@ fn expected_others(meta: &MetaSnapshot) -> HashMap<String, Expected> {
         let Some(segment) = meta.segments.get(build.segment_id) else { continue };
         let is_in_use = segment.state().is_healthy()
             && !build.deleted
-            && meta.indexes.is_live(build.collection_id, build.index_id);
+            && meta.indexes.is_definition_live(build.collection_id, build.index_id);
         let with_size = |path| (path, not_empty(build.collection_id, is_in_use));
         files.extend(paths::build_files(build).map(with_size));
     }
     for info in meta.partition_stats.iter() {
         let group = StatsGroup::of(info);
-        let is_in_use = meta.partition_stats.current_version(&group) == info.version
+        let is_in_use = meta.partition_stats.current_version(&group) == Some(info.version)
             && meta.collections.is_partition_live(group.collection, group.partition);
         let path = paths::partition_stats_file(&group, info.version);
         files.insert(path, not_empty(group.collection, is_in_use));

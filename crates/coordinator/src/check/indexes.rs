@@ -51,7 +51,7 @@ fn check_build(meta: &MetaSnapshot, build: &SegmentIndex, findings: &mut Finding
         let detail = format_args!("the segment is {}", segment.key());
         findings.explain(Kind::BuildElsewhere, collection, subject(), detail);
     }
-    if !meta.indexes.is_live(collection, build.index_id) {
+    if !meta.indexes.is_definition_live(collection, build.index_id) {
         return findings.add(Kind::BuildWithoutIndex, collection, subject());
     }
     if build.deleted {

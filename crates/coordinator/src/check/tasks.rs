@@ -5,13 +5,14 @@ use segmeta_model::{CompactionTaskState, SegmentId};
 
 use super::{FindingKind as Kind, Findings, Subject};
 use crate::MetaSnapshot;
+use crate::lineage::is_live;
 
 pub(super) fn check(meta: &MetaSnapshot, findings: &mut Findings) {
     check_unfinished_compactions(meta, findings);
     check_analyses(meta, findings);
     check_named_segments(meta, findings);
     for task in meta.stats_tasks.iter() {
-        let newest = meta.stats_tasks.for_segment(task.segment_id, task.sub_job_type);
+        let newest = meta.stats_tasks.current(task.segment_id, task.sub_job_type);
         if let Some(newest) = newest.filter(|newest| newest.task_id != task.task_id) {
             findings.explain(
                 Kind::DuplicateStatsTask,
@@ -27,13 +28,11 @@ pub(super) fn check(meta: &MetaSnapshot, findings: &mut Findings) {
 }
 
 fn check_unfinished_compactions(meta: &MetaSnapshot, findings: &mut Findings) {
-    let is_healthy =
-        |id: &SegmentId| meta.segments.get(*id).is_some_and(|it| it.state().is_healthy());
     let mut seen = HashSet::default();
     for task in meta.compactions.unfinished() {
         let reads_inputs =
             matches!(task.state, CompactionTaskState::Pipelining | CompactionTaskState::Executing);
-        if reads_inputs && !task.input_segments.iter().all(is_healthy) {
+        if reads_inputs && !task.input_segments.iter().all(|id| is_live(&meta.segments, *id)) {
             let subject = Subject::Compaction(task.plan_id);
             findings.add(Kind::CompactionInputGone, task.collection_id, subject);
         }

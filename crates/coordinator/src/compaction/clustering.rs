@@ -10,7 +10,7 @@ use segmeta_partition_stats::{PartitionStatsMeta, StatsGroup};
 use segmeta_segment::{Segment, SegmentMeta};
 use segmeta_store::{Result, Tx};
 
-use super::rollback::live_outputs;
+use super::rollback::{live_inputs, live_outputs};
 use super::task_record;
 use crate::lineage::descendants;
 use crate::{Meta, MetaSnapshot, segment_record};
@@ -19,8 +19,9 @@ impl Meta {
     /// Swaps a clustering's outputs in for its inputs, stores its partition stats as the current
     /// ones, and completes its task. Write the stats file first.
     ///
-    /// It is refused with [`Conflict`](segmeta_store::Error::Conflict) until each output is sorted,
-    /// by the worker or by a sort compaction, and is [ready](MetaSnapshot::is_ready).
+    /// It is refused with [`NotReady`](crate::Error::NotReady) until each output is sorted,
+    /// by the worker or by a sort compaction, and is [ready](MetaSnapshot::is_ready). After a
+    /// [`Conflict`](crate::Error::Conflict), it can only be [failed](Self::fail_compaction).
     pub async fn publish_clustering(&self, plan: PlanId) -> Result<()> {
         self.store().commit(|tx| publish(tx, plan)).await
     }
@@ -84,12 +85,7 @@ fn publish(tx: &mut Tx<'_>, plan: PlanId) -> Result<()> {
         segments.set_stats_version(id, plan)?;
     }
     // Milvus 2.4 dropped them early.
-    let inputs = task
-        .input_segments
-        .iter()
-        .copied()
-        .filter(|id| meta.segments.get(*id).is_some_and(|input| input.state().is_healthy()));
-    segments.retire(&inputs.collect::<Vec<_>>())?;
+    segments.retire(&live_inputs(&meta.segments, task))?;
 
     let stats = PartitionStatsInfo {
         collection_id: task.collection_id,
@@ -142,7 +138,7 @@ fn check_outputs(meta: &MetaSnapshot, task: &CompactionTask, live: &[&Segment]) 
         } else {
             continue;
         };
-        return Err(segment_record(output.id()).conflict(obstacle));
+        return Err(segment_record(output.id()).not_ready(obstacle));
     }
     Ok(())
 }

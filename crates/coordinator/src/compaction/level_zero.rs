@@ -17,9 +17,10 @@ use crate::{Meta, MetaSnapshot, segment_record};
 impl Meta {
     /// Appends each target's delta logs, retires the level-zero inputs and completes the task.
     ///
-    /// It is refused with [`Conflict`](segmeta_store::Error::Conflict) if a segment that the deletes
-    /// may apply to was not examined, such as one that a compaction has made meanwhile, or is not
-    /// flushed yet; [requeue](Self::requeue_compaction) the task then.
+    /// It is refused with [`Conflict`](crate::Error::Conflict) if a segment that the deletes may
+    /// apply to was not examined, such as one that a compaction has made meanwhile;
+    /// [requeue](Self::requeue_compaction) the task then. While such a segment is unflushed, it is
+    /// [`NotReady`](crate::Error::NotReady).
     pub async fn complete_level_zero(&self, result: LevelZeroResult) -> Result<()> {
         self.store().commit(|tx| complete(tx, result)).await
     }
@@ -95,7 +96,7 @@ fn affected<'a>(
 ) -> impl Iterator<Item = &'a Segment> {
     let groups = segments
         .healthy()
-        .groups_of_channel(&task.channel)
+        .groups_by_channel(&task.channel)
         .filter(|_| task.r#type == CompactionType::LevelZero);
     let groups =
         groups.filter(|group| [PartitionId::ALL, group.partition].contains(&task.partition_id));
@@ -131,7 +132,7 @@ pub(super) fn check_cut_off(meta: &MetaSnapshot, task: &CompactionTask) -> Resul
         .find(|segment| segment.start_time().or(segment.dml_time()).is_some() || !is_all_reported)
     {
         Some(open) => Err(segment_record(open.id())
-            .conflict("the deletes may apply to it, and it is not flushed yet")),
+            .not_ready("the deletes may apply to it, and it is not flushed yet")),
         None => Ok(()),
     }
 }

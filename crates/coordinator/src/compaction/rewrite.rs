@@ -8,23 +8,28 @@ use segmeta_model::{
     CompactionTask, CompactionTaskState as State, CompactionType, MsgPosition, SegmentId,
     SegmentInfo, SegmentLevel, SegmentState, Timestamp,
 };
-use segmeta_segment::{LogKind, Segment, SegmentMeta};
+use segmeta_segment::{Segment, SegmentMeta};
 use segmeta_store::{Result, Tx};
 
 use super::result::unchanged_inputs;
 use super::rollback::live_outputs;
 use super::{Output, RewriteResult, awaits_result, clustering, reserved_ids, task_record};
 use crate::lineage::is_draft;
+use crate::recovery::may_have_deletes;
 use crate::{Meta, segment_record};
 
 impl Meta {
     /// Stores the outputs of a mix or a sort, retires its inputs and completes its task. The outputs
     /// of a clustering are stored invisibly, until it is [published](Self::publish_clustering).
+    /// Returns the outputs that hold rows; the others are stored as dropped.
     ///
     /// It is refused with [`Conflict`](segmeta_store::Error::Conflict) if an input has gained deletes
     /// that the worker did not read; [requeue](Self::requeue_compaction) the task then.
-    pub async fn complete_compaction(&self, result: RewriteResult) -> Result<()> {
-        self.store().commit(|tx| complete(tx, result)).await
+    pub async fn complete_compaction(&self, result: RewriteResult) -> Result<Vec<SegmentId>> {
+        let with_rows = result.outputs.iter().filter(|output| output.rows > 0);
+        let ids = with_rows.map(|output| output.id).collect();
+        self.store().commit(|tx| complete(tx, result)).await?;
+        Ok(ids)
     }
 }
 
@@ -109,9 +114,8 @@ fn check_row_total(
         .get::<CollectionMeta>()?
         .get(task.collection_id)
         .is_some_and(|collection| collection.property("ttl_field").is_some());
-    let has_deletes =
-        |input: &Segment| input.deletes() > 0 || !input.files(LogKind::Delta).is_empty();
-    let may_shrink = task.collection_ttl > 0 || has_ttl_field || inputs.iter().any(has_deletes);
+    let may_shrink =
+        task.collection_ttl > 0 || has_ttl_field || inputs.iter().any(may_have_deletes);
     if after > before || (after < before && !may_shrink) {
         return Err(task_record(task.plan_id)
             .invalid(format!("its inputs hold {before} rows and its outputs {after}")));

@@ -7,14 +7,14 @@ use segmeta_compaction_task::CompactionTaskMeta;
 use segmeta_model::{
     CompactionTask, CompactionTaskState as State, CompactionType, PlanId, SegmentId, SegmentLevel,
 };
-use segmeta_partition_stats::{PartitionStatsMeta, StatsGroup};
+use segmeta_partition_stats::PartitionStatsMeta;
 use segmeta_segment::{Filter, Segment, SegmentMeta};
 use segmeta_store::{Result, Tx};
 
-use super::{reserved_ids, task_record};
+use super::{reserved_ids, stats_group, task_record};
 use crate::Meta;
 use crate::drops::drop_segments;
-use crate::lineage::{descendants, is_draft};
+use crate::lineage::{descendants, is_draft, is_live};
 
 impl Meta {
     /// Ends a task as failed, which is also how to cancel one. Its inputs stay live and are
@@ -88,12 +88,8 @@ pub(super) fn live_outputs<'a>(
     live.map(|output| (output.id(), output)).collect::<BTreeMap<_, _>>().into_values().collect()
 }
 
-fn live_inputs(segments: &SegmentMeta, task: &CompactionTask) -> Vec<SegmentId> {
-    task.input_segments
-        .iter()
-        .copied()
-        .filter(|id| segments.get(*id).is_some_and(|input| input.state().is_healthy()))
-        .collect()
+pub(super) fn live_inputs(segments: &SegmentMeta, task: &CompactionTask) -> Vec<SegmentId> {
+    task.input_segments.iter().copied().filter(|id| is_live(segments, *id)).collect()
 }
 
 /// Whether a failed task, as Milvus may leave one, still has outputs that must go or be published.
@@ -116,8 +112,7 @@ fn is_clustered_by(task: &CompactionTask, segment: &Segment) -> bool {
 
 /// Leaves exactly one copy of a failed task's rows live: its inputs if they are whole.
 pub(crate) fn roll_back(tx: &mut Tx<'_>, task: &CompactionTask) -> Result<()> {
-    let group = StatsGroup::new(task.collection_id, task.partition_id, task.channel.clone());
-    tx.edit::<PartitionStatsMeta>()?.remove(&group, task.plan_id)?;
+    tx.edit::<PartitionStatsMeta>()?.remove(&stats_group(task), task.plan_id)?;
 
     let mut segments = tx.edit::<SegmentMeta>()?;
     let outputs: Vec<SegmentId> =

@@ -15,7 +15,7 @@ use super::rollback::discard_attempt;
 use super::{Assignment, attempt_of, clustering, level_zero, reserved_ids, task_record};
 use crate::garbage::note_leftovers;
 use crate::ids::MAX_IDS_AT_ONCE;
-use crate::lineage::{descendants, is_draft};
+use crate::lineage::{has_live_copy, is_draft, is_live};
 use crate::{Meta, MetaSnapshot, segment_record};
 
 /// As Milvus reserves. Ids cost nothing.
@@ -86,7 +86,8 @@ impl Meta {
     /// Stores a planned task, which holds its inputs from then on until it ends, across restarts too.
     /// A clustering by a vector field gets its analyze task in the same commit.
     ///
-    /// Give the [`Claim`] on the inputs if you made one while choosing them.
+    /// Give the [`Claim`] on the inputs if you made one while choosing them. A level-zero task is
+    /// [`NotReady`](crate::Error::NotReady) while a segment that its deletes may hit is unflushed.
     pub async fn start_compaction(
         &self,
         task: &CompactionTask,
@@ -105,9 +106,9 @@ impl Meta {
             .await
     }
 
-    /// Hands a task to `node`, and returns what that needs. A clustering's analysis must have
-    /// finished. Asking again for the same node gives the same attempt, with the inputs as they
-    /// are then.
+    /// Hands a task to `node`, and returns what that needs. A clustering is
+    /// [`NotReady`](crate::Error::NotReady) until its [analysis](Self::assign_analysis) has finished.
+    /// Asking again for the same node gives the same attempt, with the inputs as they are then.
     pub async fn assign_compaction(&self, plan: PlanId, node: NodeId) -> Result<Assignment> {
         self.store()
             .commit(|tx| {
@@ -122,10 +123,11 @@ impl Meta {
                     Some((JobState::Finished, version)) => {
                         tasks.update(plan, |task| task.analyze_version = version)?
                     }
-                    Some((state, _)) => {
-                        return Err(
-                            task_record(plan).conflict(format!("its analyze task is {state}"))
-                        );
+                    Some((JobState::Failed, _)) => {
+                        return Err(task_record(plan).conflict("its analysis has failed"));
+                    }
+                    Some(_) => {
+                        return Err(task_record(plan).not_ready("its analysis has not finished"));
                     }
                     None => {}
                 }
@@ -193,8 +195,6 @@ fn check_plan(tx: &mut Tx<'_>, task: &CompactionTask) -> Result<()> {
         return invalid("it has no ids for its outputs");
     }
     let meta = MetaSnapshot::within(tx)?;
-    let is_live =
-        |id: &SegmentId| meta.segments.get(*id).is_some_and(|segment| segment.state().is_healthy());
     for &id in &task.input_segments {
         let input = meta.segments.require(id)?;
         if (input.collection(), input.partition(), input.channel())
@@ -209,19 +209,19 @@ fn check_plan(tx: &mut Tx<'_>, task: &CompactionTask) -> Result<()> {
         // Compaction tasks settle between themselves who may share an input.
         let is_in_a_task = meta.compactions.holds(id);
         let obstacle = match input.state() {
-            SegmentState::Flushed if input.is_importing() => "its import is not committed",
+            SegmentState::Flushed if input.is_importing() => {
+                return Err(segment_record(id).not_ready("its import is not committed"));
+            }
             SegmentState::Flushed if is_in_a_task => continue,
             SegmentState::Flushed if tx.is_held(id) => "another task holds it",
             SegmentState::Flushed if is_draft(input) => "it was never published",
-            SegmentState::Flushed
-                if descendants(&meta.segments, [id])
-                    .iter()
-                    .any(|copy| copy.state().is_healthy()) =>
-            {
+            SegmentState::Flushed if has_live_copy(&meta.segments, id) => {
                 "it has a live copy already"
             }
             // Undoing the interrupted compaction that made it would take the other inputs' rows along.
-            SegmentState::Flushed if input.parents().iter().any(is_live) => {
+            SegmentState::Flushed
+                if input.parents().iter().any(|id| is_live(&meta.segments, *id)) =>
+            {
                 "a parent is still live"
             }
             SegmentState::Flushed => continue,

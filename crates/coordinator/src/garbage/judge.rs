@@ -226,7 +226,7 @@ impl<'a> Judge<'a> {
         let is_orphan = self.is_gone(build.segment_id);
         (is_orphan
             || build.deleted
-            || !self.meta.indexes.is_live(build.collection_id, build.index_id))
+            || !self.meta.indexes.is_definition_live(build.collection_id, build.index_id))
         .then(|| {
             keep_if(self.meta.garbage.is_pinned(build.collection_id), Keep::Pinned)?;
             keep_if(build.index_store_path_version.name().is_none(), Keep::UnknownFiles)?;
@@ -269,7 +269,7 @@ impl<'a> Judge<'a> {
             .rev()
             .take(STATS_VERSIONS)
             .any(|recent| recent.version == version);
-        let is_old = !is_recent && stats.current_version(group) != version;
+        let is_old = !is_recent && stats.current_version(group) != Some(version);
         let known = self.require_known(group.collection);
         (is_old || known.is_err() || self.is_dropped(group.collection, group.partition))
             .then_some(known)

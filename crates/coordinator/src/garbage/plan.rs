@@ -122,7 +122,7 @@ impl MetaSnapshot {
             .chain(self.indexes.builds().map(|build| Garbage::Build(build.build_id)))
             .chain(
                 self.indexes
-                    .all_deleted_definitions()
+                    .all_dropped_definitions()
                     .map(|definition| Garbage::Index(definition.index_info.index_id)),
             )
             .chain(self.compactions.iter().flat_map(|task| {

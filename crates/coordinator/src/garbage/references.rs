@@ -105,7 +105,7 @@ impl<'a> References<'a> {
             let lists = segment
                 .map(|segment| segment.logs())
                 .into_iter()
-                .chain([meta.segments.orphan_logs_of(key)]);
+                .chain([meta.segments.orphan_logs_by_key(key)]);
             (
                 key,
                 lists

@@ -16,7 +16,7 @@ use segmeta_store::{Order, Result, Tx};
 use super::judge::{Judge, Superseded};
 use super::trash::TRASH;
 use super::{Garbage, GarbageMeta, Note, Trash};
-use crate::compaction::{reserved_ids, roll_back};
+use crate::compaction::{reserved_ids, roll_back, stats_group};
 use crate::{Meta, MetaSnapshot, paths};
 
 /// Keeps a note under 8 KiB or so, however many logs its segment had.
@@ -87,7 +87,7 @@ impl Removal<'_, '_> {
                 self.tx.edit::<SegmentMeta>()?.remove(*id)
             }
             Garbage::OrphanLogs(key) => {
-                self.note_logs(*key, &meta.segments.orphan_logs_of(*key))?;
+                self.note_logs(*key, &meta.segments.orphan_logs_by_key(*key))?;
                 self.tx.edit::<SegmentMeta>()?.remove_orphan_logs(*key)
             }
             Garbage::Build(id) => {
@@ -166,11 +166,7 @@ impl Removal<'_, '_> {
 
     /// A clustering's worker writes the stats file before the result is known to stand.
     fn note_unpublished_stats(&mut self, task: &CompactionTask) -> Result<()> {
-        let group = segmeta_partition_stats::StatsGroup::new(
-            task.collection_id,
-            task.partition_id,
-            task.channel.clone(),
-        );
+        let group = stats_group(task);
         if task.r#type != CompactionType::Clustering
             || self.meta.partition_stats.get(&group, task.plan_id).is_some()
         {

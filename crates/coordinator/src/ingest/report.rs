@@ -7,7 +7,7 @@ use segmeta_segment::{FlushReport, FlushStage, LogKind, Logs, Segment, SegmentMe
 use segmeta_store::{Record, Result, Tx};
 
 use crate::drops::end_work_on;
-use crate::lineage::{descendants, is_draft};
+use crate::lineage::{has_live_copy, is_draft};
 use crate::{Meta, segment_record};
 
 /// A batch of deletes that a worker has written as a level-zero segment.
@@ -41,10 +41,7 @@ impl Meta {
                 let segment = segments.require(id)?;
                 let was_live = segment.state().is_healthy();
                 let is_new = |log: &Binlog| !segment.has_log(LogKind::Delta, log.log_id);
-                let has_twin = || {
-                    let copies = descendants(&segments, [id]);
-                    is_draft(segment) || copies.iter().any(|copy| copy.state().is_healthy())
-                };
+                let has_twin = || is_draft(segment) || has_live_copy(&segments, id);
                 if report.logs.files(LogKind::Delta).any(is_new) && has_twin() {
                     return Err(segment_record(id)
                         .conflict("its rows have another copy, which these deletes would miss"));
@@ -127,7 +124,7 @@ impl Meta {
                 let collections = tx.get::<CollectionMeta>()?;
                 positions
                     .retain(|position| collections.by_channel(&position.channel_name).is_some());
-                tx.edit::<ChannelMeta>()?.update_checkpoints(positions).map(drop)
+                tx.edit::<ChannelMeta>()?.advance_checkpoints(positions).map(drop)
             })
             .await
     }

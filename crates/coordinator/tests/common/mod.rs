@@ -9,8 +9,8 @@ use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use segmeta_collection::NewCollection;
-use segmeta_coordinator::{Assignment, Config, DeleteReport, Meta, MetaSnapshot, Output, Target};
-use segmeta_index::{BuildOutput, IndexMeta};
+use segmeta_coordinator::{Assignment, Config, DeleteReport, Meta, Output, Target};
+use segmeta_index::BuildOutput;
 use segmeta_kv::FaultyKv;
 use segmeta_model::{
     Binlog, BuildId, Channel, CollectionId, CompactionType, DataType, FieldBinlog, FieldId,
@@ -83,8 +83,8 @@ impl World {
     pub async fn restart(self) -> Self {
         let Self { meta, kv, clock, site, objects } = self;
         let config = meta.config().clone();
-        meta.clone().close().await;
-        drop((meta, kv));
+        meta.close().await;
+        drop(kv);
         Self::start(site, clock, objects, config).await
     }
 
@@ -92,7 +92,7 @@ impl World {
     pub async fn reopen(self) -> Self {
         let before = self.meta.snapshot();
         let world = self.restart().await;
-        assert_same(&before, &world.meta.snapshot());
+        assert_eq!(before, world.meta.snapshot());
         world
     }
 
@@ -100,7 +100,7 @@ impl World {
     pub async fn without_writes<T>(&self, call: impl Future<Output = T>) -> T {
         let (before, traffic) = (self.meta.snapshot(), self.kv.traffic());
         let output = call.await;
-        assert_same(&before, &self.meta.snapshot());
+        assert_eq!(before, self.meta.snapshot());
         assert_eq!(self.kv.traffic(), traffic, "something was written");
         output
     }
@@ -208,9 +208,8 @@ impl World {
 
     /// Finishes a build, with one file.
     pub async fn finish_build(&self, id: BuildId) {
-        let indexes = self.meta.store().handle::<IndexMeta>().unwrap();
-        let attempt = indexes.commit(|indexes| indexes.job(id).next_attempt()).await.unwrap();
-        let build = indexes.snapshot().build(id).unwrap().clone();
+        let attempt = self.meta.assign_build(id, NODE).await.unwrap();
+        let build = self.meta.snapshot().indexes.build(id).unwrap().clone();
         let (partition, segment) = (build.partition_id, build.segment_id);
         self.put(&format!("index_files/{id}/{attempt}/{partition}/{segment}/graph")).await;
         let output = BuildOutput {
@@ -218,7 +217,7 @@ impl World {
             serialize_size: FILE.len() as u64,
             ..BuildOutput::default()
         };
-        indexes.commit(|indexes| indexes.job(id).finish(attempt, output)).await.unwrap();
+        self.meta.finish_build(id, attempt, output).await.unwrap();
     }
 
     /// Schedules and finishes all missing builds.
@@ -306,16 +305,4 @@ pub fn insert_logs(id: LogId, fields: i64, rows: i64) -> Logs {
 pub fn output(ids: &mut Range<i64>, fields: i64, rows: i64) -> Output {
     let (id, log) = (SegmentId(ids.next().unwrap()), LogId(ids.next().unwrap()));
     Output { id, rows, logs: insert_logs(log, fields, rows), ..Output::default() }
-}
-
-#[track_caller]
-pub fn assert_same(one: &MetaSnapshot, other: &MetaSnapshot) {
-    assert_eq!(one.segments, other.segments);
-    assert_eq!(one.indexes, other.indexes);
-    assert_eq!(one.analyze_tasks, other.analyze_tasks);
-    assert_eq!(one.partition_stats, other.partition_stats);
-    assert_eq!(one.compactions, other.compactions);
-    assert_eq!(one.stats_tasks, other.stats_tasks);
-    assert_eq!(one.channels, other.channels);
-    assert_eq!(one.collections, other.collections);
 }

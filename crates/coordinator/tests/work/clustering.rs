@@ -1,6 +1,5 @@
 //! Clusterings, from the analysis to the publication.
 
-use segmeta_analyze::AnalyzeMeta;
 use segmeta_partition_stats::StatsGroup;
 
 use crate::prelude::*;
@@ -10,28 +9,22 @@ on_each_backend!(
     s3_unsorted_outputs_are_sorted_and_keep_their_level,
     f2_f4_a_failure_at_any_stage_leaves_the_earlier_clustering,
     a_lost_sorted_output_prevents_publication,
+    a_failed_analysis_ends_its_clustering,
     deletes_reach_inputs_and_drafts_alike
 );
 
 async fn start(world: &World, inputs: &[SegmentId]) -> PlanId {
     let task = world.meta.plan_compaction(Kind::Clustering, inputs).await.unwrap();
     world.twice(async |meta| meta.start_compaction(&task, None).await).await;
-    refused!(world.assign_compaction(task.plan_id, NODE), Conflict);
+    refused!(world.assign_compaction(task.plan_id, NODE), NotReady);
     task.plan_id
 }
 
 async fn analyze(world: &World, plan: PlanId) -> Assignment {
     let id = world.task(plan).analyze_task_id;
-    world
-        .meta
-        .store()
-        .commit(|tx| {
-            let mut analyses = tx.edit::<AnalyzeMeta>()?;
-            let attempt = analyses.job(id).next_attempt()?;
-            analyses.job(id).finish(attempt, "centroids".into())
-        })
-        .await
-        .unwrap();
+    let attempt = world.twice(async |meta| meta.assign_analysis(id, NODE).await).await;
+    refused!(world.assign_compaction(plan, NODE), NotReady);
+    world.twice(async |meta| meta.finish_analysis(id, attempt, "centroids").await).await;
     world.twice(async |meta| meta.assign_compaction(plan, NODE).await).await
 }
 
@@ -56,7 +49,7 @@ async fn draft(world: &World, shard: &Shard, is_sorted: bool) -> (PlanId, Segmen
 
 fn current(world: &World, shard: &Shard) -> PlanId {
     let group = StatsGroup::new(shard.collection, shard.partition, shard.channel.clone());
-    world.meta.snapshot().partition_stats.current_version(&group)
+    world.meta.snapshot().partition_stats.current_version(&group).unwrap_or_default()
 }
 
 async fn sorted_outputs_are_published_once_indexed(site: Site) {
@@ -67,7 +60,7 @@ async fn sorted_outputs_are_published_once_indexed(site: Site) {
     let work = analyze(&world, plan).await;
     assert_eq!(work.task.analyze_version, Attempt(1));
     let result = complete(&world, &work, &[2000, 0], true).await;
-    refused!(world.publish_clustering(plan), Conflict);
+    refused!(world.publish_clustering(plan), NotReady);
     world.build_indexes(&shard).await;
     let world = world.reopen().await;
     world.twice(async |meta| meta.publish_clustering(plan).await).await;
@@ -80,7 +73,7 @@ async fn sorted_outputs_are_published_once_indexed(site: Site) {
 async fn s3_unsorted_outputs_are_sorted_and_keep_their_level(site: Site) {
     let (world, shard) = open_shard(&site).await;
     let (plan, _, unsorted) = draft(&world, &shard, false).await;
-    refused!(world.publish_clustering(plan), Conflict);
+    refused!(world.publish_clustering(plan), NotReady);
     let mix = world.meta.plan_compaction(Kind::Mix, &[unsorted]).await.unwrap();
     refused!(world.start_compaction(&mix, None), Conflict);
     let sort = world.assign(Kind::Sort, &[unsorted]).await;
@@ -159,4 +152,23 @@ async fn deletes_reach_inputs_and_drafts_alike(site: Site) {
     }
     world.meta.complete_level_zero(work.applied(world.targets(&work).await)).await.unwrap();
     assert!([input, output].iter().all(|id| world.info(*id).deltalogs.len() == 1));
+}
+
+async fn a_failed_analysis_ends_its_clustering(site: Site) {
+    let (world, shard) = open_shard(&site).await;
+    let input = world.flush(&shard, 5).await;
+    let plan = start(&world, &[input]).await;
+    let id = world.task(plan).analyze_task_id;
+    let lost = world.meta.assign_analysis(id, NODE).await.unwrap();
+    refused!(world.assign_analysis(id, NodeId(8)), Conflict);
+    world.twice(async |meta| meta.requeue_analysis(id, lost).await).await;
+    let attempt = world.meta.assign_analysis(id, NodeId(8)).await.unwrap();
+    refused!(world.fail_analysis(id, lost, "late"), StaleAttempt);
+    assert!(world.is_claimed(input));
+
+    world.twice(async |meta| meta.fail_analysis(id, attempt, "no memory").await).await;
+    let world = world.reopen().await;
+    let task = world.task(plan);
+    assert_eq!((task.state, task.fail_reason.as_str()), (State::Failed, "no memory"));
+    assert!(!world.is_claimed(input));
 }

@@ -33,7 +33,7 @@ async fn crash_until_stored(site: &Site) {
             break;
         }
         assert!(outcome.is_err());
-        assert_same(&before, &world.meta.snapshot());
+        assert_eq!(before, world.meta.snapshot());
     }
     assert_swapped(&world, &shard, &result).await;
 }
@@ -71,7 +71,7 @@ async fn a1_under_at_and_over_the_limit() {
             let kv = world.kv.clone();
             let world = world.restart().await;
             if outcome.is_err() && world.live(&shard) == inputs {
-                assert_same(&before, &world.meta.snapshot());
+                assert_eq!(before, world.meta.snapshot());
             } else {
                 assert_swapped(&world, &shard, &result).await;
             }

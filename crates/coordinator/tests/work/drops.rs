@@ -90,6 +90,6 @@ async fn b1_large_changes_succeed(site: Site) {
     world.twice(async |meta| meta.drop_channel(&shard.channel).await).await;
     refused!(world.allocate(&shard.channel, shard.partition, 1), Conflict);
     let world = world.reopen().await;
-    assert_eq!(world.meta.snapshot().segments.count(SegmentState::Dropped), 5000);
+    assert_eq!(world.meta.snapshot().segments.count_by_state(SegmentState::Dropped), 5000);
     assert_eq!(world.info(wide).binlogs.len(), 200);
 }

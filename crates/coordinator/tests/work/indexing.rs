@@ -1,13 +1,15 @@
 //! Index work and progress.
 
 use futures::future::join_all;
-use segmeta_index::IndexMeta;
+use segmeta_index::{BuildOutput, IndexMeta};
 
 use crate::prelude::*;
 
 on_each_backend!(
     c4_concurrent_callers_create_one_index,
     builds_are_scheduled_once_and_counted,
+    a_replaced_worker_cannot_end_a_build,
+    a_failed_build_runs_again_only_on_request,
     progress_matches_what_milvus_reported
 );
 
@@ -47,12 +49,7 @@ async fn builds_are_scheduled_once_and_counted(site: Site) {
     };
     world.finish_build(builds[0]).await;
     assert_eq!(progress(), (IndexState::InProgress, 20, 10, 10));
-    world
-        .meta
-        .store()
-        .commit(|tx| tx.edit::<IndexMeta>()?.job(builds[1]).fail(Attempt(0), "no memory"))
-        .await
-        .unwrap();
+    world.meta.fail_build(builds[1], Attempt(0), "no memory").await.unwrap();
     assert_eq!(progress(), (IndexState::Failed, 20, 10, 0));
 
     let report = world.final_report(&shard, world.grow(&shard).await, 5).await;
@@ -64,6 +61,50 @@ async fn builds_are_scheduled_once_and_counted(site: Site) {
     assert_eq!(world.without_writes(world.build_indexes(&shard)).await, []);
     world.rewrite(Kind::Sort, &[report.segment], &[5]).await;
     assert_eq!(world.build_indexes(&shard).await.len(), 1);
+}
+
+async fn a_replaced_worker_cannot_end_a_build(site: Site) {
+    let (world, shard) = open_shard(&site).await;
+    let index = world.create_index(&shard).await;
+    world.flush(&shard, 10).await;
+    let id = world.meta.schedule_builds(shard.collection).await.unwrap()[0];
+    refused!(world.assign_build(BuildId(1), NODE), NotFound);
+    refused!(world.assign_build(id, NodeId(0)), Invalid);
+    let lost = world.twice(async |meta| meta.assign_build(id, NODE).await).await;
+    refused!(world.assign_build(id, NodeId(8)), Conflict);
+    world.twice(async |meta| meta.requeue_build(id, lost).await).await;
+    let attempt = world.meta.assign_build(id, NodeId(8)).await.unwrap();
+    refused!(world.finish_build(id, lost, BuildOutput::default()), StaleAttempt);
+    refused!(world.fail_build(id, lost, "late"), StaleAttempt);
+    world.twice(async |meta| meta.finish_build(id, attempt, BuildOutput::default()).await).await;
+    refused!(world.assign_build(id, NODE), IllegalTransition);
+    assert_eq!(
+        world.reopen().await.meta.snapshot().index_progress(index).unwrap().indexed_rows,
+        10
+    );
+}
+
+async fn a_failed_build_runs_again_only_on_request(site: Site) {
+    let (world, shard) = open_shard(&site).await;
+    let (index, collection) = (world.create_index(&shard).await, shard.collection);
+    world.flush(&shard, 10).await;
+    world.flush(&shard, 10).await;
+    let builds = world.meta.schedule_builds(collection).await.unwrap();
+    world.finish_build(builds[0]).await;
+    let attempt = world.meta.assign_build(builds[1], NODE).await.unwrap();
+    world.twice(async |meta| meta.fail_build(builds[1], attempt, "no memory").await).await;
+    assert_eq!(world.without_writes(world.meta.schedule_builds(collection)).await.unwrap(), []);
+    refused!(world.retry_failed_builds(CollectionId(1)), NotFound);
+
+    let racers = join_all((0..4).map(|_| world.meta.retry_failed_builds(collection))).await;
+    let retried: Vec<_> = racers.into_iter().flat_map(Result::unwrap).collect();
+    assert_eq!(retried.len(), 1);
+    assert_eq!(world.without_writes(world.meta.retry_failed_builds(collection)).await.unwrap(), []);
+    world.finish_build(retried[0]).await;
+    let world = world.reopen().await;
+    let progress = world.meta.snapshot().index_progress(index).unwrap();
+    assert_eq!((progress.state, progress.indexed_rows), (IndexState::Finished, 20));
+    assert_eq!(world.meta.plan_garbage().due, [Garbage::Build(builds[1])]);
 }
 
 async fn progress_matches_what_milvus_reported(site: Site) {

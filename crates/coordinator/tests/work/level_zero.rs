@@ -45,14 +45,14 @@ async fn an_unflushed_segment_holds_deletes_back(site: Site) {
         (world.final_report(&shard, growing, 5).await, world.delete_report(&shard, 1).await);
     world.meta.report_deletes(deletes.clone()).await.unwrap();
     let task = world.meta.plan_compaction(Kind::LevelZero, &[deletes.segment]).await.unwrap();
-    refused!(world.start_compaction(&task, None), Conflict);
+    refused!(world.start_compaction(&task, None), NotReady);
     world
         .meta
         .report_flush(FlushReport { stage: FlushStage::Partial, ..rows.clone() })
         .await
         .unwrap();
     world.checkpoint(&shard).await;
-    refused!(world.start_compaction(&task, None), Conflict);
+    refused!(world.start_compaction(&task, None), NotReady);
     world.meta.report_flush(rows).await.unwrap();
     world.grow(&shard).await;
     assert_eq!(world.assign(Kind::LevelZero, &[deletes.segment]).await.targets.len(), 1);

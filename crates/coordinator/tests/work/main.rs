@@ -117,6 +117,15 @@ async fn every_future_is_send() {
     send(meta.time_out_compaction(plan));
     send(meta.create_index(shard.index_request()));
     send(meta.schedule_builds(collection));
+    send(meta.retry_failed_builds(collection));
+    send(meta.assign_build(BuildId(1), NODE));
+    send(meta.finish_build(BuildId(1), Attempt(1), index::BuildOutput::default()));
+    send(meta.requeue_build(BuildId(1), Attempt(1)));
+    send(meta.fail_build(BuildId(1), Attempt(1), ""));
+    send(meta.assign_analysis(TaskId(1), NODE));
+    send(meta.finish_analysis(TaskId(1), Attempt(1), ""));
+    send(meta.requeue_analysis(TaskId(1), Attempt(1)));
+    send(meta.fail_analysis(TaskId(1), Attempt(1), ""));
     send(meta.drop_channel(&channel));
     send(meta.drop_partition(collection, partition));
     send(meta.drop_collection(collection));

@@ -18,7 +18,7 @@ async fn c1_reports_count_once_in_any_order(site: Site) {
     {
         reports.push(FlushReport { rows, stage, ..world.final_report(&shard, id, 10).await });
     }
-    refused!(world.report_flush(reports[1].clone()), Conflict);
+    refused!(world.report_flush(reports[1].clone()), NotReady);
     let mut latest = 0;
     for number in [0, 1, 1, 0, 2, 2, 1] {
         world.twice(async |meta| meta.report_flush(reports[number].clone()).await).await;

@@ -11,6 +11,8 @@ on_each_backend!(
     f2_tasks_go_on_after_a_restart_in_any_state,
     s1_deletes_survive_a_sort,
     s3_positions_cover_all_rows,
+    only_a_manifest_without_totals_may_hide_deletes,
+    completing_names_the_outputs_with_rows,
     bad_plans_and_results_change_nothing,
     outputs_that_milvus_did_not_record_are_not_doubled
 );
@@ -67,7 +69,7 @@ async fn f1_every_end_releases_the_claim(site: Site) {
         assert!(world.is_claimed(input));
         world
             .twice(async |meta| match end {
-                "success" => meta.complete_compaction(result.clone()).await,
+                "success" => meta.complete_compaction(result.clone()).await.map(drop),
                 "timeout" => meta.time_out_compaction(plan).await,
                 "drop" => meta.drop_channel(&shard.channel).await,
                 _ => meta.fail_compaction(plan, end).await,
@@ -133,6 +135,39 @@ async fn s1_deletes_survive_a_sort(site: Site) {
     world.meta.complete_compaction(work.rewritten(world.outputs(&work, &[4]).await)).await.unwrap();
     world.without_writes(world.meta.report_flush(deletes(1))).await.unwrap();
     refused!(world.report_flush(deletes(2)), Conflict);
+}
+
+async fn only_a_manifest_without_totals_may_hide_deletes(site: Site) {
+    let (world, shard) = open_shard(&site).await;
+    let shrink = async |stats| {
+        let id = world.meta.allocate_id().await.unwrap();
+        let (state, manifest_path) = (SegmentState::Flushed, "v1".into());
+        world
+            .plant([SegmentInfo {
+                state,
+                num_of_rows: 5,
+                manifest_path,
+                stats,
+                ..shard.growing(id)
+            }])
+            .await;
+        let work = world.assign(Kind::Mix, &[id]).await;
+        world.meta.complete_compaction(work.rewritten(world.outputs(&work, &[3]).await)).await
+    };
+    assert_eq!(world.info(shrink(None).await.unwrap()[0]).num_of_rows, 3);
+    assert_fails!(shrink(Some(Statistics::default())).await, Invalid);
+}
+
+async fn completing_names_the_outputs_with_rows(site: Site) {
+    let (world, shard) = open_shard(&site).await;
+    let work = world.assign(Kind::Mix, &[world.flush(&shard, 5).await]).await;
+    let result = work.rewritten(world.outputs(&work, &[2, 0, 3]).await);
+    let before = world.meta.snapshot();
+    for _ in 0..2 {
+        let made = world.meta.complete_compaction(result.clone()).await.unwrap();
+        assert_eq!((made.len(), made), (2, world.live(&shard)));
+    }
+    assert_ne!(before, world.meta.snapshot());
 }
 
 async fn s3_positions_cover_all_rows(site: Site) {

@@ -26,6 +26,7 @@ pub struct FlushReport {
 
 /// Whether a [`FlushReport`] is a segment's last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum FlushStage {
     /// More will follow.
     #[default]
@@ -42,7 +43,7 @@ impl SegmentEditor<'_> {
     /// Takes in a report. Reports may come twice, late or out of order.
     ///
     /// Each file is listed once, and neither position nor state ever goes back. A report that has
-    /// overtaken an earlier one is refused with [`Conflict`](segmeta_store::Error::Conflict) until
+    /// overtaken an earlier one is refused with [`NotReady`](segmeta_store::Error::NotReady) until
     /// that has arrived, since its position would vouch for rows that are not listed. Of a report
     /// whose position and rows the segment has both reached already, only deletes count.
     pub fn report_flush(&mut self, report: FlushReport) -> Result<()> {
@@ -130,12 +131,16 @@ fn listed_rows(segment: &Segment, logs: &Logs) -> Option<i64> {
 /// Checks that the files, with those in the report, hold as many rows as the worker counts.
 fn check_rows(segment: &Segment, logs: &Logs, reported: i64) -> Result<()> {
     let Some(listed) = listed_rows(segment, logs) else { return Ok(()) };
-    let cause = match listed.cmp(&reported) {
-        std::cmp::Ordering::Equal => return Ok(()),
-        std::cmp::Ordering::Less => "an earlier report is missing",
-        std::cmp::Ordering::Greater => "some rows would be listed twice",
-    };
-    Err(record(segment.id()).conflict(format!(
-        "the report counts {reported} rows and the files hold {listed}: {cause}"
-    )))
+    let counts = || format!("the report counts {reported} rows and the files hold {listed}");
+    match listed.cmp(&reported) {
+        std::cmp::Ordering::Equal => Ok(()),
+        std::cmp::Ordering::Less => {
+            Err(record(segment.id())
+                .not_ready(format!("{}: an earlier report is missing", counts())))
+        }
+        std::cmp::Ordering::Greater => {
+            Err(record(segment.id())
+                .conflict(format!("{}: some rows would be listed twice", counts())))
+        }
+    }
 }

@@ -59,7 +59,8 @@ impl SegmentEditor<'_> {
         // The record is written without lists, so any that it held move to keys of their own.
         let has_inline =
             |old: &&Segment| old.packed_logs().frames().any(|frame| frame.place.is_inline);
-        let logs = logs.or_else(|| old.filter(has_inline).map(Segment::logs));
+        let inline = old.filter(has_inline);
+        let logs = logs.or_else(|| inline.map(Segment::logs));
         let stored = self.stored_logs(key);
         let packed = logs.map(|logs| PackedLogs::from_logs(id, &logs));
         if info.manifest_path.is_empty() || info.stats.is_none() {
@@ -70,7 +71,10 @@ impl SegmentEditor<'_> {
         let order = if is_dropping && old.is_some() { Order::Retirement } else { Order::Record };
         let mut writes =
             packed.as_ref().map(|packed| log_writes(key, &stored, packed)).unwrap_or_default();
-        writes.push((order, Write::put(key.key_of(Part::Record), info.encode())));
+        // New logs often leave the record as it is, as deletes do.
+        if packed.is_none() || inline.is_some() || old.is_none_or(|old| old.info() != info) {
+            writes.push((order, Write::put(key.key_of(Part::Record), info.encode())));
+        }
         let segment = match (packed, old) {
             (None, Some(old)) => Segment::pack(info).with_logs_of(old),
             (packed, _) => Segment::pack(info).with_logs(packed.unwrap_or_default()),
@@ -118,7 +122,7 @@ impl SegmentEditor<'_> {
         match activity.allocations.iter().find(|allocation| Some(allocation.expires) > covered) {
             Some(open) if info.state.is_flush_state() => {
                 Err(record(info.id)
-                    .conflict(format!("it has rows allocated until {}", open.expires)))
+                    .not_ready(format!("it has rows allocated until {}", open.expires)))
             }
             _ => Ok(()),
         }

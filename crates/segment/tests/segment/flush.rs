@@ -3,12 +3,12 @@
 use crate::support::*;
 
 on_each_backend!(
-    c1_repeated_and_late_reports_count_once,
-    c1_a_report_waits_for_the_one_it_overtook,
-    c1_a_position_ahead_of_the_files_loses_none,
-    c1_the_rows_of_a_manifest_never_go_back,
+    repeated_and_late_reports_count_once,
+    a_report_waits_for_the_one_it_overtook,
+    a_position_ahead_of_the_files_loses_none,
+    the_rows_of_a_manifest_never_go_back,
     the_last_report_decides_the_state,
-    c2_a_result_delivered_twice_stays_live,
+    a_result_delivered_twice_stays_live,
 );
 
 /// The report of the `number`th ten rows.
@@ -28,7 +28,7 @@ fn partial(number: i64) -> FlushReport {
     report(number, FlushStage::Partial)
 }
 
-async fn c1_repeated_and_late_reports_count_once(site: Site) {
+async fn repeated_and_late_reports_count_once(site: Site) {
     let mut rig = rig_with(&site, [info(A, GROWING)]).await;
     rig.prove(|tx| tx.report_flush(partial(1))).await;
     rig.prove(|tx| tx.report_flush(partial(2))).await;
@@ -47,9 +47,9 @@ async fn c1_repeated_and_late_reports_count_once(site: Site) {
     rig.commit_nothing(|tx| tx.report_flush(report(4, FlushStage::Final))).await.unwrap();
 }
 
-async fn c1_a_report_waits_for_the_one_it_overtook(site: Site) {
+async fn a_report_waits_for_the_one_it_overtook(site: Site) {
     let rig = rig_with(&site, [info(A, GROWING)]).await;
-    assert_fails!(rig.commit_nothing(|tx| tx.report_flush(partial(2))).await, Conflict);
+    assert_fails!(rig.commit_nothing(|tx| tx.report_flush(partial(2))).await, NotReady);
     let uneven = Logs { insert: vec![list(100, 1, 10), list(101, 1, 9)], ..Logs::default() };
     for bad in [
         FlushReport { logs: uneven, ..partial(1) },
@@ -67,7 +67,7 @@ async fn c1_a_report_waits_for_the_one_it_overtook(site: Site) {
     assert_fails!(rig.commit_nothing(|tx| tx.report_flush(rival)).await, Conflict);
 }
 
-async fn c1_a_position_ahead_of_the_files_loses_none(site: Site) {
+async fn a_position_ahead_of_the_files_loses_none(site: Site) {
     let mut rig = rig_with(&site, [info(A, GROWING)]).await;
     rig.commit(|tx| tx.advance(A, position(15), 10)).await;
     rig.prove(|tx| tx.report_flush(partial(1))).await;
@@ -77,7 +77,7 @@ async fn c1_a_position_ahead_of_the_files_loses_none(site: Site) {
     );
 }
 
-async fn c1_the_rows_of_a_manifest_never_go_back(site: Site) {
+async fn the_rows_of_a_manifest_never_go_back(site: Site) {
     let rig = rig_with(&site, [SegmentInfo { state: GROWING, ..manifest(A) }]).await;
     let counting = |rows| FlushReport { rows, logs: Logs::default(), ..partial(1) };
     rig.commit(|tx| tx.report_flush(counting(70))).await;
@@ -102,7 +102,7 @@ async fn the_last_report_decides_the_state(site: Site) {
     }
 }
 
-async fn c2_a_result_delivered_twice_stays_live(site: Site) {
+async fn a_result_delivered_twice_stays_live(site: Site) {
     let mut rig = rig_with(&site, [with_logs(info(A, FLUSHED), inserts(1, 10))]).await;
     let output =
         with_logs(SegmentInfo { compaction_from: vec![A], ..info(B, FLUSHED) }, inserts(2, 10));

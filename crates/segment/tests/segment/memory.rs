@@ -12,7 +12,7 @@ on_each_backend!(
     allocations_change_in_batches_without_a_write,
     a_flush_waits_for_allocations,
     claims_are_all_or_nothing_and_release_on_drop,
-    d1_a_stalled_write_delays_nothing_and_both_states_count,
+    a_stalled_write_delays_nothing_and_both_states_count,
 );
 
 fn allocation(segment: SegmentId, rows: i64, expires: u64) -> Allocation {
@@ -61,7 +61,7 @@ async fn allocations_change_in_batches_without_a_write(site: Site) {
 async fn a_flush_waits_for_allocations(site: Site) {
     let rig = rig_with(&site, [info(A, GROWING), info(B, GROWING)]).await;
     rig.meta.add_allocations(&[allocation(A, 5, 10), allocation(B, 5, 10)]).unwrap();
-    assert_fails!(rig.commit_nothing(|tx| tx.set_state(A, FLUSHED)).await, Conflict);
+    assert_fails!(rig.commit_nothing(|tx| tx.set_state(A, FLUSHED)).await, NotReady);
     rig.kv.inject(Fault::Refuse);
     assert_fails!(rig.meta.commit(|tx| tx.drop_segments(&[B])).await, Backend);
     assert_eq!(rig.commit(|tx| tx.activity(B)).await.used_rows(), 5);
@@ -96,7 +96,7 @@ async fn claims_are_all_or_nothing_and_release_on_drop(site: Site) {
     assert!(get(&rig, A).is_compacted() && !rig.meta.is_claimed(A).unwrap());
 }
 
-async fn d1_a_stalled_write_delays_nothing_and_both_states_count(site: Site) {
+async fn a_stalled_write_delays_nothing_and_both_states_count(site: Site) {
     let [sealing, opening, growing, dropping, flushing, flushed] =
         [1, 2, 3, 4, 5, 6].map(SegmentId);
     let faults = FaultyKv::new(site.kv().await);
