@@ -1,10 +1,12 @@
 //! Analyze tasks: the jobs that find centroids before a clustering by a vector field.
 //!
+//! [`AnalyzeMeta`] answers queries and [`AnalyzeEditor`] makes durable changes. Only the worker on a
+//! task's latest attempt can end it.
+//!
 //! ```
-//! use segmeta_analyze::AnalyzeMeta;
-//! use segmeta_kv::MemoryKv;
-//! use segmeta_model::{AnalyzeTask, CollectionId, JobState, NodeId, TaskId};
-//! use segmeta_store::MetaStore;
+//! use segmeta_analyze::{AnalyzeMeta, MetaStore};
+//! use segmeta_analyze::kv::MemoryKv;
+//! use segmeta_analyze::model::{AnalyzeTask, CollectionId, JobState, NodeId, TaskId};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> segmeta_store::Result<()> {
@@ -29,8 +31,11 @@
 
 mod editor;
 mod meta;
+mod rules;
 mod schema;
 
 pub use editor::AnalyzeEditor;
 pub use meta::AnalyzeMeta;
 pub use schema::AnalyzeTasks;
+#[doc(no_inline)]
+pub use segmeta_store::{self as store, Error, MetaStore, Result, kv, model};

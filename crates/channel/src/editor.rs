@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use segmeta_model::{Channel, MsgPosition, Stored, WalName, keys};
-use segmeta_store::{Edit, Order, Record, Result};
+use segmeta_model::{Channel, MsgPosition, Stored, keys};
+use segmeta_store::{Edit, Order, Result};
 
-use crate::schema::DROPPED_AT;
-use crate::{ChannelFlag, ChannelMeta, ChannelStatus};
+use crate::schema::{DROPPED_AT, key};
+use crate::{ChannelFlag, ChannelMeta, ChannelStatus, rules};
 
 /// Updates channels inside a commit. It dereferences to the state as changed so far.
 pub struct ChannelEditor<'a>(pub(crate) Edit<'a, ChannelMeta>);
@@ -26,11 +26,8 @@ impl ChannelEditor<'_> {
     /// It does not if the channel is dropped, or has a checkpoint that is at least as new.
     ///
     /// A position needs an offset, unless its queue is WoodPecker.
-    pub fn update_checkpoint(&mut self, position: MsgPosition) -> Result<bool> {
-        position.channel_name.check()?;
-        if let Some(reason) = flaw(&position) {
-            return Err(Record::new("checkpoint", &position.channel_name).invalid(reason));
-        }
+    pub fn advance_checkpoint(&mut self, position: MsgPosition) -> Result<bool> {
+        rules::check_position(&position)?;
         advance(&mut self.0, position, |new, old| new.timestamp > old.timestamp)
     }
 
@@ -40,7 +37,7 @@ impl ChannelEditor<'_> {
     /// that has another offset. Stale entries and those without a name or a place to resume are
     /// skipped, so that one idle channel holds back no other. A name that would break a key
     /// refuses the whole batch.
-    pub fn update_checkpoints(
+    pub fn advance_checkpoints(
         &mut self,
         positions: impl IntoIterator<Item = MsgPosition>,
     ) -> Result<usize> {
@@ -48,7 +45,7 @@ impl ChannelEditor<'_> {
         for position in positions.into_iter().filter(|position| !position.channel_name.is_empty()) {
             position.channel_name.check()?;
             let rival = newest.get(&position.channel_name);
-            if flaw(&position).is_none()
+            if position.is_seekable()
                 && rival.is_none_or(|rival| rival.timestamp <= position.timestamp)
             {
                 newest.insert(position.channel_name.clone(), position);
@@ -64,12 +61,12 @@ impl ChannelEditor<'_> {
         })
     }
 
-    /// Flags a channel as removed and replaces its checkpoint with the dropped marker, whether or
+    /// Flags a channel as dropped and replaces its checkpoint with the dropped marker, whether or
     /// not it had either. Later updates and adds change nothing.
     pub fn drop_channel(&mut self, channel: &Channel) -> Result<()> {
         channel.check()?;
         self.0.all_or_nothing(|edit| {
-            set_flag(edit, channel, ChannelFlag::Removed, Order::Conclusion)?;
+            set_flag(edit, channel, ChannelFlag::Dropped, Order::Conclusion)?;
             if edit.get(channel).is_some_and(ChannelStatus::has_dropped_marker) {
                 return Ok(());
             }
@@ -94,21 +91,6 @@ impl Deref for ChannelEditor<'_> {
 
     fn deref(&self) -> &ChannelMeta {
         &self.0
-    }
-}
-
-fn key(prefix: &str, channel: &Channel) -> String {
-    [prefix, channel.as_str()].concat()
-}
-
-/// Why nobody could resume from `position`.
-fn flaw(position: &MsgPosition) -> Option<&'static str> {
-    if position.timestamp == DROPPED_AT {
-        Some("its timestamp is reserved for dropped channels")
-    } else if position.msg_id.0.is_empty() && position.wal_name != WalName::WoodPecker {
-        Some("it has no offset")
-    } else {
-        None
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use segmeta_model::{Channel, CollectionId, DecodeError, MsgPosition, Stored, keys};
-use segmeta_store::{Change, CowMap, Edit, Gauges, MetaStore, Scope};
+use segmeta_store::{Change, CowMap, Edit, Gauges, MetaStore, Record, Result, Scope};
 
 use crate::{ChannelEditor, ChannelFlag, ChannelStatus};
 
@@ -17,6 +17,11 @@ impl ChannelMeta {
     /// What is stored about a channel.
     pub fn get(&self, channel: &Channel) -> Option<&ChannelStatus> {
         self.channels.get(channel)
+    }
+
+    /// What is stored about a channel, or an error that names it.
+    pub fn require(&self, channel: &Channel) -> Result<&ChannelStatus> {
+        self.get(channel).ok_or_else(|| Record::new("channel", channel).not_found())
     }
 
     /// Every channel, dropped ones included.
@@ -44,7 +49,7 @@ impl ChannelMeta {
         self.get(channel).is_some_and(ChannelStatus::is_live)
     }
 
-    /// Whether a channel is flagged as removed, or has the dropped marker for a checkpoint.
+    /// Whether a channel is flagged as dropped, or has the dropped marker for a checkpoint.
     pub fn is_dropped(&self, channel: &Channel) -> bool {
         self.get(channel).is_some_and(ChannelStatus::is_dropped)
     }

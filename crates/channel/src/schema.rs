@@ -7,25 +7,30 @@ use segmeta_model::{Channel, DecodeError, MsgPosition, Timestamp};
 /// A checkpoint at this time marks a dropped channel, and is no place in its queue.
 pub(crate) const DROPPED_AT: Timestamp = Timestamp::MAX;
 
+pub(crate) fn key(prefix: &str, channel: &Channel) -> String {
+    [prefix, channel.as_str()].concat()
+}
+
 /// Whether a channel is in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ChannelFlag {
     /// Stored as `non-removed`.
     Live,
     /// Stored as `removed`.
-    Removed,
+    Dropped,
 }
 
 impl ChannelFlag {
     pub(crate) fn as_bytes(self) -> &'static [u8] {
         match self {
             Self::Live => b"non-removed",
-            Self::Removed => b"removed",
+            Self::Dropped => b"removed",
         }
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        let known = [Self::Live, Self::Removed].into_iter().find(|flag| flag.as_bytes() == bytes);
+        let known = [Self::Live, Self::Dropped].into_iter().find(|flag| flag.as_bytes() == bytes);
         known.ok_or_else(|| DecodeError::new("neither `non-removed` nor `removed`"))
     }
 }
@@ -63,7 +68,7 @@ impl ChannelStatus {
     /// Whether its flag or its checkpoint says that it was dropped. Milvus writes the two one
     /// after the other, so either counts.
     pub fn is_dropped(&self) -> bool {
-        self.flag == Some(ChannelFlag::Removed) || self.has_dropped_marker()
+        self.flag == Some(ChannelFlag::Dropped) || self.has_dropped_marker()
     }
 
     pub(crate) fn has_dropped_marker(&self) -> bool {

@@ -119,6 +119,7 @@ impl Printer<'_> {
                     fields["state"] = json!(it.state());
                     described(it.id(), it.id(), fields)
                 })?,
+                _ => {}
             }
         }
         for change in commit.changes::<SegmentMeta>()? {
@@ -132,6 +133,7 @@ impl Printer<'_> {
                 IndexChange::Build(change) => self.print("segment_index", change, |it| {
                     described(it.build_id, it.collection_id, json!(it))
                 })?,
+                _ => {}
             }
         }
         for change in commit.changes::<CompactionTaskMeta>()? {
@@ -161,6 +163,7 @@ impl Printer<'_> {
                         described(version, group.collection, json!({ "version": version }))
                     })?;
                 }
+                _ => {}
             }
         }
         for change in commit.changes::<ChannelMeta>()? {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use segmeta_model::{
     Channel, CollectionId, CollectionInfo, CollectionSchema, CollectionState, DatabaseId,
-    KeyValuePair, MsgPosition, PartitionId, PartitionInfo,
+    KeyValuePair, MsgPosition, PartitionId, PartitionInfo, Stored,
 };
 use segmeta_store::CowMap;
 
-use crate::key::{Key, Value};
 use crate::partitions::{self, Partitions};
+use crate::schema::{Key, Value};
 
 /// A collection with its schema and partitions.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -139,6 +139,20 @@ impl Collection {
 
     pub(crate) fn has_tombstone(&self, key: Key) -> bool {
         self.tombstones.contains_key(&key)
+    }
+
+    /// The value under a child key.
+    pub(crate) fn child(&self, key: Key) -> Option<Vec<u8>> {
+        let Contents { schema, partitions } = &self.keyed;
+        match key {
+            Key::Record(_) => None,
+            Key::Partition(id) => partitions.get(id).map(Stored::encode),
+            Key::Field(id) => schema.fields.iter().find(|it| it.field_id == id).map(Stored::encode),
+            Key::StructArray(id) => {
+                schema.struct_array_fields.iter().find(|it| it.field_id == id).map(Stored::encode)
+            }
+            Key::Function(id) => schema.functions.iter().find(|it| it.id == id).map(Stored::encode),
+        }
     }
 
     /// Every stored key.

@@ -9,11 +9,11 @@ use segmeta_model::{
 };
 use segmeta_store::{Edit, Order, Record, Result, Schema};
 
-use crate::key::{Key, split_children};
 use crate::meta::record;
+use crate::schema::{Databases, Key, is_database_live, split_children};
 use crate::{
-    Collection, CollectionMeta, DEFAULT_DATABASE, DEFAULT_PARTITION, Databases, NewCollection,
-    database, history, partitions, rules,
+    Collection, CollectionMeta, DEFAULT_DATABASE, DEFAULT_PARTITION, NewCollection, history,
+    partitions, rules,
 };
 
 /// Updates databases and collections inside a commit. It dereferences to the state as changed so
@@ -21,16 +21,16 @@ use crate::{
 pub struct CollectionEditor<'a>(pub(crate) Edit<'a, CollectionMeta>);
 
 impl CollectionEditor<'_> {
-    /// Creates a database. Creating it again changes nothing.
-    pub fn create_database(&mut self, id: DatabaseId, name: &str) -> Result<()> {
-        create_database(&mut self.0, id, name)
+    /// Stores a new database. Adding it again changes nothing.
+    pub fn add_database(&mut self, id: DatabaseId, name: &str) -> Result<()> {
+        add_database(&mut self.0, id, name)
     }
 
-    /// Creates a live collection, and the default database's record if it needs that. Creating it
-    /// again changes nothing, even once it is being dropped.
+    /// Stores a new, live collection, and the default database's record if it needs that. Adding
+    /// it again changes nothing, even once it is being dropped.
     ///
     /// Its name must be free among its database's live collections, and its channels among all.
-    pub fn create_collection(&mut self, new: NewCollection) -> Result<()> {
+    pub fn add(&mut self, new: NewCollection) -> Result<()> {
         let new = new.completed()?;
         let (id, database) = (new.id, new.database);
         match self.get(id) {
@@ -41,7 +41,7 @@ impl CollectionEditor<'_> {
         let (info, children) = new.into_stored(self.0.now().timestamp());
         self.0.all_or_nothing(|edit| {
             if edit.database(database).is_none() {
-                create_database(edit, database, DEFAULT_DATABASE)?;
+                add_database(edit, database, DEFAULT_DATABASE)?;
             }
             replace_children(edit, id, children)?;
             let key = Key::Record(Some(database)).text(id);
@@ -179,7 +179,7 @@ impl CollectionEditor<'_> {
         let database = Databases::record(&new.database);
         match self.database(new.database) {
             None if new.database != DatabaseId::DEFAULT => return Err(database.not_found()),
-            Some(stored) if !database::is_live(stored) => {
+            Some(stored) if !is_database_live(stored) => {
                 return Err(database.conflict(format!("it is in state {}", stored.state)));
             }
             _ => {}
@@ -241,7 +241,7 @@ fn stored_keys(meta: &CollectionMeta, id: CollectionId) -> Vec<Key> {
     meta.stored(id).into_iter().flat_map(Collection::keys).collect()
 }
 
-fn create_database(edit: &mut Edit<'_, CollectionMeta>, id: DatabaseId, name: &str) -> Result<()> {
+fn add_database(edit: &mut Edit<'_, CollectionMeta>, id: DatabaseId, name: &str) -> Result<()> {
     let subject = Databases::record(&id);
     rules::name(name).map_err(|reason| subject.clone().invalid(reason))?;
     if id.0 <= 0 || (id == DatabaseId::DEFAULT) != (name == DEFAULT_DATABASE) {
@@ -286,9 +286,15 @@ fn replace_children(
     let wanted: HashSet<Key> = children.iter().map(|(key, _)| *key).collect();
     let stale = stored_keys(edit, id).into_iter();
     let deletes = stale.filter(|key| !key.is_record() && !wanted.contains(key));
-    let puts = children.into_iter().map(|(key, value)| (key, Some(value)));
-    let mut writes = deletes.map(|key| (key, None)).chain(puts);
-    writes.try_for_each(|(key, value)| history::write(edit, Order::Dependency, key.text(id), value))
+    let mut writes: Vec<_> = deletes.map(|key| (key, None)).collect();
+    for (key, value) in children {
+        if edit.stored(id).and_then(|stored| stored.child(key)).as_ref() != Some(&value) {
+            writes.push((key, Some(value)));
+        }
+    }
+    writes
+        .into_iter()
+        .try_for_each(|(key, value)| history::write(edit, Order::Dependency, key.text(id), value))
 }
 
 /// Gives the fields and partitions in a record of Milvus 2.1 keys of their own, because that form

@@ -4,7 +4,7 @@ use segmeta_model::{CollectionId, Timestamp, keys};
 use segmeta_store::{CowMultiMap, Edit, Order, Result};
 
 use crate::CollectionMeta;
-use crate::key::Key;
+use crate::schema::Key;
 
 const PLAIN: &str = "meta/";
 const HISTORY: &str = "meta/snapshots/";

@@ -1,10 +1,12 @@
-//! Databases, collections and partitions, under the keys of Milvus's RootCoord.
+//! Collections, with their databases and partitions, under the keys of Milvus's RootCoord.
+//!
+//! [`CollectionMeta`] answers queries and [`CollectionEditor`] makes durable changes. Dropping a
+//! collection or partition frees its name, and its keys stay until it is removed.
 //!
 //! ```
-//! use segmeta_collection::{CollectionMeta, NewCollection};
-//! use segmeta_kv::MemoryKv;
-//! use segmeta_model::{CollectionId, DataType, FieldId, FieldSchema, KeyValuePair, PartitionId};
-//! use segmeta_store::MetaStore;
+//! use segmeta_collection::{CollectionMeta, MetaStore, NewCollection};
+//! use segmeta_collection::kv::MemoryKv;
+//! use segmeta_collection::model::{CollectionId, DataType, FieldId, FieldSchema, KeyValuePair, PartitionId};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> segmeta_store::Result<()> {
@@ -16,7 +18,7 @@
 //!
 //! let (id, shards) = (CollectionId(7), vec!["dml_0_7v0".into()]);
 //! let books = NewCollection::new(id, "books", vec![key, vector], shards, PartitionId(8));
-//! collections.commit(|tx| tx.create_collection(books)).await?;
+//! collections.commit(|tx| tx.add(books)).await?;
 //!
 //! let snapshot = collections.snapshot();
 //! let books = snapshot.by_name("default", "books").expect("it was just created");
@@ -50,18 +52,19 @@
 //!   when it creates a collection itself. Create in Milvus what Milvus is to ingest into.
 
 mod collection;
-mod database;
 mod editor;
 mod history;
-mod key;
 mod meta;
 mod new_collection;
 mod partitions;
 mod rules;
+mod schema;
 
 pub use collection::Collection;
-pub use database::{DEFAULT_DATABASE, Databases};
 pub use editor::CollectionEditor;
 pub use meta::{CollectionChange, CollectionMeta};
 pub use new_collection::NewCollection;
 pub use partitions::DEFAULT_PARTITION;
+pub use schema::DEFAULT_DATABASE;
+#[doc(no_inline)]
+pub use segmeta_store::{self as store, Error, MetaStore, Result, kv, model};

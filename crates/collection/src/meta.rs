@@ -10,8 +10,8 @@ use segmeta_store::{
 };
 
 use crate::history::{self, History};
-use crate::key::{Key, Value};
-use crate::{Collection, CollectionEditor, DEFAULT_DATABASE, Databases, partitions};
+use crate::schema::{Databases, Key, Value};
+use crate::{Collection, CollectionEditor, DEFAULT_DATABASE, partitions};
 
 /// All databases and collections. Queries return them in no particular order.
 ///
@@ -28,6 +28,7 @@ pub struct CollectionMeta {
 
 /// What the change feed says about this domain.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CollectionChange {
     /// A database changed.
     Database(Change<Arc<DatabaseInfo>>),

@@ -9,17 +9,19 @@ use segmeta_model::{
 use segmeta_store::Result;
 
 use crate::collection::physical_name;
-use crate::key::{Key, split_children};
 use crate::meta::record;
 use crate::rules::{self, DYNAMIC_FIELD, Verdict, ensure};
+use crate::schema::{Key, split_children};
 use crate::{Collection, DEFAULT_PARTITION};
 
 /// The id, name and description of the fields that every collection has.
 const SYSTEM_FIELDS: [(FieldId, &str, &str); 2] =
     [(FieldId(0), "RowID", "row id"), (FieldId(1), "Timestamp", "time stamp")];
 
-/// What [`create_collection`](crate::CollectionEditor::create_collection) needs.
+/// What [`add`](crate::CollectionEditor::add) needs. Start from [`new`](Self::new), then set any
+/// other fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct NewCollection {
     /// Its id.
     pub id: CollectionId,

@@ -8,7 +8,8 @@ use segmeta_model::{
 use segmeta_store::{Edit, Result, Schema};
 
 use crate::life::enter;
-use crate::{CompactionTaskMeta, CompactionTasks, check};
+use crate::schema::CompactionTasks;
+use crate::{CompactionTaskMeta, rules};
 
 /// Updates compaction tasks inside a commit. It dereferences to the state as changed so far.
 pub struct CompactionTaskEditor<'a>(pub(crate) Edit<'a, CompactionTaskMeta>);
@@ -20,7 +21,7 @@ impl CompactionTaskEditor<'_> {
     /// An input that another task holds is a conflict. The one exception is a sort of a
     /// clustering's `tmp_segments`, which that clustering is waiting for.
     pub fn add(&mut self, mut task: CompactionTask) -> Result<()> {
-        check::new_task(&task)?;
+        rules::check_new(&task)?;
         if self.get(task.plan_id).is_none() {
             self.require_free_inputs(&task)?;
         }
@@ -30,7 +31,7 @@ impl CompactionTaskEditor<'_> {
                 *time = self.0.now().seconds();
             }
         }
-        self.0.insert_row(&task, |stored| check::is_same_plan(stored, &task))
+        self.0.insert_row(&task, |stored| rules::is_repeat(stored, &task))
     }
 
     /// Moves a task along its [path](crate#states). A change of state stamps
@@ -89,7 +90,7 @@ impl CompactionTaskEditor<'_> {
         self.edit(plan, |task, now| {
             let old = task.clone();
             change(task);
-            check::change(&old, task)?;
+            rules::check_change(&old, task)?;
             let wanted = std::mem::replace(&mut task.state, old.state);
             enter(task, wanted, now)
         })

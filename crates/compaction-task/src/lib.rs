@@ -1,15 +1,15 @@
 //! Compaction tasks: the plans that merge, sort, cluster or apply deletes to segments.
 //!
-//! An unfinished task holds its inputs, so no other task can take them, even after a restart.
+//! [`CompactionTaskMeta`] answers queries and [`CompactionTaskEditor`] makes durable changes. An
+//! unfinished task holds its inputs, so no other task can take them, even after a restart.
 //!
 //! ```
-//! use segmeta_compaction_task::CompactionTaskMeta;
-//! use segmeta_kv::MemoryKv;
-//! use segmeta_model::{
+//! use segmeta_compaction_task::{CompactionTaskMeta, MetaStore};
+//! use segmeta_compaction_task::kv::MemoryKv;
+//! use segmeta_compaction_task::model::{
 //!     CollectionId, CompactionTask, CompactionTaskState, CompactionType, NodeId, PartitionId,
 //!     PlanId, SegmentId,
 //! };
-//! use segmeta_store::MetaStore;
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> segmeta_store::Result<()> {
@@ -53,12 +53,13 @@
 //! or `Timeout`, and any ended task may become `Cleaned`. A type whose path this version does not
 //! know may follow either that of a mix or that of a clustering.
 
-mod check;
 mod editor;
 mod life;
 mod meta;
+mod rules;
 mod schema;
 
 pub use editor::CompactionTaskEditor;
 pub use meta::{CompactionTaskMeta, group_by_trigger};
-pub use schema::CompactionTasks;
+#[doc(no_inline)]
+pub use segmeta_store::{self as store, Error, MetaStore, Result, kv, model};

@@ -5,7 +5,7 @@ use segmeta_model::{
 };
 use segmeta_store::{Result, Schema};
 
-use crate::CompactionTasks;
+use crate::schema::CompactionTasks;
 
 /// What Milvus stores for a task that has lost its worker.
 const NO_NODE: NodeId = NodeId(-1);

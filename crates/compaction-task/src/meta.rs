@@ -9,8 +9,8 @@ use segmeta_model::{
 };
 use segmeta_store::{Change, Edit, Gauges, MetaStore, Result, Scope, Table};
 
-use crate::schema::Lookup;
-use crate::{CompactionTaskEditor, CompactionTasks};
+use crate::CompactionTaskEditor;
+use crate::schema::{CompactionTasks, Lookup};
 
 /// All compaction tasks. Queries return them in no particular order.
 #[derive(Clone, Debug, Default, PartialEq)]

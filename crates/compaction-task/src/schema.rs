@@ -10,10 +10,10 @@ use crate::life::may_cluster;
 
 /// The table of compaction tasks.
 #[derive(Debug)]
-pub struct CompactionTasks;
+pub(crate) struct CompactionTasks;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Lookup {
+pub(crate) enum Lookup {
     Collection(CollectionId),
     Trigger(TriggerId),
     Channel(Channel),

@@ -24,7 +24,7 @@ impl IndexMeta {
     }
 
     /// Whether this is a live definition of the collection.
-    pub fn is_live(&self, collection: CollectionId, id: IndexId) -> bool {
+    pub fn is_definition_live(&self, collection: CollectionId, id: IndexId) -> bool {
         self.definition(id)
             .is_some_and(|found| !found.deleted && found.index_info.collection_id == collection)
     }
@@ -34,14 +34,12 @@ impl IndexMeta {
         self.definitions.find(DefinitionLookup::Live(collection))
     }
 
-    /// The live definitions of a collection that have this name. The empty name matches all.
-    pub fn definitions_by_name<'a>(
-        &'a self,
-        collection: CollectionId,
-        name: &str,
-    ) -> impl Iterator<Item = &'a FieldIndex> {
+    /// The live definition of a collection that has this name. Of twins, which racing requests to
+    /// Milvus can leave, it is the one with the lowest id.
+    pub fn definition_by_name(&self, collection: CollectionId, name: &str) -> Option<&FieldIndex> {
         self.live_definitions(collection)
-            .filter(move |found| name.is_empty() || found.index_info.index_name == name)
+            .filter(|found| found.index_info.index_name == name)
+            .min_by_key(|found| found.index_info.index_id)
     }
 
     /// The live definitions of a field: one at most, or one for each path into a JSON field.
@@ -54,16 +52,16 @@ impl IndexMeta {
     }
 
     /// The definitions of a collection that were dropped and wait to be collected.
-    pub fn deleted_definitions(
+    pub fn dropped_definitions(
         &self,
         collection: CollectionId,
     ) -> impl Iterator<Item = &FieldIndex> {
-        self.definitions.find(DefinitionLookup::Deleted(collection))
+        self.definitions.find(DefinitionLookup::Dropped(collection))
     }
 
-    /// The [`deleted_definitions`](Self::deleted_definitions) of all collections.
-    pub fn all_deleted_definitions(&self) -> impl Iterator<Item = &FieldIndex> {
-        self.definitions.find(DefinitionLookup::AnyDeleted)
+    /// The [`dropped_definitions`](Self::dropped_definitions) of all collections.
+    pub fn all_dropped_definitions(&self) -> impl Iterator<Item = &FieldIndex> {
+        self.definitions.find(DefinitionLookup::AnyDropped)
     }
 
     /// Whether each of `vector_fields` has a live `DISKANN` index. True if there are none.

@@ -7,7 +7,8 @@ use segmeta_model::{
 };
 use segmeta_store::{Edit, JobEdit, Result, Schema};
 
-use crate::{Builds, Definitions, IndexMeta};
+use crate::schema::{Builds, Definitions};
+use crate::{IndexMeta, rules};
 
 /// Updates definitions and builds inside a commit. It dereferences to the state as changed so far.
 pub struct IndexEditor<'a>(pub(crate) Edit<'a, IndexMeta>);
@@ -18,8 +19,8 @@ impl IndexEditor<'_> {
     /// id to use: its own, or that of the live definition that it asks for again.
     ///
     /// A `create_time` of zero becomes the present time.
-    pub fn create(&mut self, mut definition: FieldIndex) -> Result<IndexId> {
-        check_definition(&definition)?;
+    pub fn add_definition(&mut self, mut definition: FieldIndex) -> Result<IndexId> {
+        rules::check_new_definition(&definition)?;
         if let Some(existing) = self.check_request(&definition.index_info)? {
             return Ok(existing);
         }
@@ -31,7 +32,11 @@ impl IndexEditor<'_> {
     }
 
     /// Changes the parameters of a live definition. Its ids, name and `json_path` must stay.
-    pub fn alter(&mut self, id: IndexId, change: impl FnOnce(&mut IndexInfo)) -> Result<()> {
+    pub fn update_definition(
+        &mut self,
+        id: IndexId,
+        change: impl FnOnce(&mut IndexInfo),
+    ) -> Result<()> {
         let identity = |info: &IndexInfo| {
             let ids = (info.collection_id, info.field_id, info.index_id);
             (ids, info.index_name.clone(), info.json_path().map(str::to_owned))
@@ -51,15 +56,15 @@ impl IndexEditor<'_> {
         })
     }
 
-    /// Marks a definition as deleted, if it exists, which frees its name and field. Its builds stay.
-    pub fn drop_index(&mut self, id: IndexId) -> Result<()> {
-        mark_deleted(&mut self.0, id)
+    /// Marks a definition as dropped, which frees its name and field. Its builds stay.
+    pub fn drop_definition(&mut self, id: IndexId) -> Result<()> {
+        mark_dropped(&mut self.0, id)
     }
 
-    /// [Drops](Self::drop_index) every live definition of a collection.
-    pub fn drop_indexes(&mut self, collection: CollectionId) -> Result<()> {
+    /// [Drops](Self::drop_definition) every live definition of a collection.
+    pub fn drop_definitions(&mut self, collection: CollectionId) -> Result<()> {
         let live: Vec<IndexId> = self.live_definitions(collection).map(Definitions::id).collect();
-        self.0.all_or_nothing(|edit| live.into_iter().try_for_each(|id| mark_deleted(edit, id)))
+        self.0.all_or_nothing(|edit| live.into_iter().try_for_each(|id| mark_dropped(edit, id)))
     }
 
     /// Deletes a definition, if it exists. Its builds stay.
@@ -76,7 +81,7 @@ impl<'a> IndexEditor<'a> {
     /// Its definition must be live, and any earlier build of that index on the segment must have
     /// failed or been cancelled.
     pub fn add_build(&mut self, mut build: SegmentIndex) -> Result<()> {
-        check_build(&build)?;
+        rules::check_new_build(&build)?;
         if self.build(build.build_id).is_none() {
             self.check_room_for(&build)?;
         }
@@ -95,12 +100,9 @@ impl<'a> IndexEditor<'a> {
         self.0.job(id)
     }
 
-    /// Cancels a build, if it exists: it is not handed out again, and indexes nothing. A worker
+    /// Cancels a build: it is not handed out again, and indexes nothing. A worker
     /// that has it may still report its end, so that its files are known.
     pub fn cancel_build(&mut self, id: BuildId) -> Result<()> {
-        if self.build(id).is_none() {
-            return Ok(());
-        }
         self.0.update_row::<Builds, _>(&id, |build| {
             build.deleted = true;
             Ok(())
@@ -135,44 +137,11 @@ impl<'a> IndexEditor<'a> {
     }
 }
 
-fn mark_deleted(edit: &mut Edit<'_, IndexMeta>, id: IndexId) -> Result<()> {
-    if edit.definition(id).is_none() {
-        return Ok(());
-    }
+fn mark_dropped(edit: &mut Edit<'_, IndexMeta>, id: IndexId) -> Result<()> {
     edit.update_row::<Definitions, _>(&id, |definition| {
         definition.deleted = true;
         Ok(())
     })
-}
-
-fn check_definition(definition: &FieldIndex) -> Result<()> {
-    let info = &definition.index_info;
-    let reason =
-        if [info.index_id.0, info.collection_id.0, info.field_id.0].iter().any(|id| *id <= 0) {
-            "its id, collection and field must be positive"
-        } else if info.index_name.is_empty() {
-            "it needs a name"
-        } else if definition.deleted {
-            "a new index cannot be deleted already"
-        } else {
-            return Ok(());
-        };
-    Err(Definitions::record(&info.index_id).invalid(reason))
-}
-
-fn check_build(build: &SegmentIndex) -> Result<()> {
-    let SegmentIndex { build_id, index_id, collection_id, partition_id, segment_id, .. } = build;
-    let ids = [build_id.0, index_id.0, collection_id.0, partition_id.0, segment_id.0];
-    let reason = if ids.iter().any(|id| *id <= 0) {
-        "its id, index, collection, partition and segment must be positive"
-    } else if build.num_rows < 0 {
-        "its row count cannot be negative"
-    } else if build.deleted {
-        "a new build cannot be cancelled already"
-    } else {
-        return Ok(());
-    };
-    Err(Builds::record(build_id).invalid(reason))
 }
 
 impl Deref for IndexEditor<'_> {

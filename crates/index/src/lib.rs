@@ -1,14 +1,16 @@
 //! Indexes. A *definition* says how one field of a collection is indexed, and is *live* until it is
 //! dropped. A *build* is the job that makes that index for one segment, and then names its files.
 //!
+//! [`IndexMeta`] answers queries and [`IndexEditor`] makes durable changes. A definition is checked
+//! and stored in one step, so racing requests for one index get the same id.
+//!
 //! ```
-//! use segmeta_index::{BuildOutput, IndexMeta};
-//! use segmeta_kv::MemoryKv;
-//! use segmeta_model::{
+//! use segmeta_index::{BuildOutput, IndexMeta, MetaStore};
+//! use segmeta_index::kv::MemoryKv;
+//! use segmeta_index::model::{
 //!     BuildId, CollectionId, FieldId, FieldIndex, IndexId, IndexInfo, KeyValuePair, PartitionId,
 //!     SegmentId, SegmentIndex,
 //! };
-//! use segmeta_store::MetaStore;
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> segmeta_store::Result<()> {
@@ -26,7 +28,7 @@
 //!
 //! let attempt = indexes
 //!     .commit(|tx| {
-//!         let index_id = tx.create(FieldIndex { index_info, ..Default::default() })?;
+//!         let index_id = tx.add_definition(FieldIndex { index_info, ..Default::default() })?;
 //!         tx.add_build(SegmentIndex {
 //!             collection_id,
 //!             partition_id: PartitionId(2),
@@ -42,7 +44,7 @@
 //! indexes.commit(|tx| tx.job(build_id).finish(attempt, output)).await?;
 //!
 //! assert!(indexes.snapshot().is_indexed(collection_id, segment_id, &[field_id]));
-//! assert_eq!(indexes.snapshot().file_size(collection_id), 4096);
+//! assert_eq!(indexes.snapshot().collection_file_size(collection_id), 4096);
 //! # Ok(())
 //! # }
 //! ```
@@ -53,10 +55,13 @@ mod editor;
 mod meta;
 mod readiness;
 mod request;
+mod rules;
 mod schema;
 mod totals;
 
 pub use editor::IndexEditor;
 pub use meta::{IndexChange, IndexMeta};
-pub use readiness::Progress;
-pub use schema::{BuildOutput, Builds, Definitions};
+pub use readiness::Readiness;
+pub use schema::{BuildOutput, Builds};
+#[doc(no_inline)]
+pub use segmeta_store::{self as store, Error, MetaStore, Result, kv, model};

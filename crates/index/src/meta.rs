@@ -5,8 +5,9 @@ use std::sync::Arc;
 use segmeta_model::{DecodeError, FieldIndex, SegmentIndex, keys};
 use segmeta_store::{Change, Edit, Gauges, Loader, MetaStore, Schema, Scope, Table, TableLoader};
 
+use crate::IndexEditor;
+use crate::schema::{Builds, Definitions};
 use crate::totals::Totals;
-use crate::{Builds, Definitions, IndexEditor};
 
 /// All index definitions and builds. Queries return them in no particular order.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,6 +19,7 @@ pub struct IndexMeta {
 
 /// What the change feed says about indexes.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum IndexChange {
     /// A definition changed.
     Definition(Change<Arc<FieldIndex>>),

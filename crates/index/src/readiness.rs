@@ -8,7 +8,8 @@ use crate::IndexMeta;
 
 /// Where one index stands on one segment. The first variant that applies is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress<'a> {
+#[non_exhaustive]
+pub enum Readiness<'a> {
     /// The collection has no definition, not even a dropped one.
     NoDefinitions,
     /// The segment has no build of any index.
@@ -21,7 +22,7 @@ pub enum Progress<'a> {
     Build(&'a SegmentIndex),
 }
 
-impl Progress<'_> {
+impl Readiness<'_> {
     /// The state that Milvus reports for it.
     pub fn state(self) -> IndexState {
         match self {
@@ -35,25 +36,25 @@ impl Progress<'_> {
 /// Readiness. A cancelled build counts for nothing here, and two of one index count once.
 impl IndexMeta {
     /// Where an index stands on a segment.
-    pub fn progress(
+    pub fn readiness(
         &self,
         collection: CollectionId,
         segment: SegmentId,
         index: IndexId,
-    ) -> Progress<'_> {
+    ) -> Readiness<'_> {
         if self
             .live_definitions(collection)
-            .chain(self.deleted_definitions(collection))
+            .chain(self.dropped_definitions(collection))
             .next()
             .is_none()
         {
-            Progress::NoDefinitions
+            Readiness::NoDefinitions
         } else if !self.has_builds(segment) {
-            Progress::NoBuilds
-        } else if !self.is_live(collection, index) {
-            Progress::NotLive
+            Readiness::NoBuilds
+        } else if !self.is_definition_live(collection, index) {
+            Readiness::NotLive
         } else {
-            self.current_build(segment, index).map_or(Progress::NoBuild, Progress::Build)
+            self.current_build(segment, index).map_or(Readiness::NoBuild, Readiness::Build)
         }
     }
 

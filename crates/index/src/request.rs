@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use segmeta_model::{IndexId, IndexInfo, KeyValuePair};
 use segmeta_store::{Record, Result, Schema};
 
-use crate::{Definitions, IndexMeta};
+use crate::IndexMeta;
+use crate::schema::Definitions;
 
 /// Can be set after an index is created, so a request that leaves it out is still the same.
 const MMAP: &str = "mmap.enabled";

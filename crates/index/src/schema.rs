@@ -8,13 +8,13 @@ use segmeta_store::{JobSchema, Life, Order, Schema};
 
 /// The table of index definitions.
 #[derive(Debug)]
-pub struct Definitions;
+pub(crate) struct Definitions;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum DefinitionLookup {
+pub(crate) enum DefinitionLookup {
     Live(CollectionId),
-    Deleted(CollectionId),
-    AnyDeleted,
+    Dropped(CollectionId),
+    AnyDropped,
 }
 
 impl Schema for Definitions {
@@ -40,7 +40,7 @@ impl Schema for Definitions {
     fn lookups(definition: &FieldIndex) -> Vec<DefinitionLookup> {
         let collection = definition.index_info.collection_id;
         if definition.deleted {
-            vec![DefinitionLookup::Deleted(collection), DefinitionLookup::AnyDeleted]
+            vec![DefinitionLookup::Dropped(collection), DefinitionLookup::AnyDropped]
         } else {
             vec![DefinitionLookup::Live(collection)]
         }

@@ -73,22 +73,22 @@ impl Totals {
 /// Totals. They are kept up to date by each commit, so reading one visits no build.
 impl IndexMeta {
     /// The stored bytes of a collection's builds, with those that only wait to be collected.
-    pub fn file_size(&self, collection: CollectionId) -> u64 {
+    pub fn collection_file_size(&self, collection: CollectionId) -> u64 {
         self.totals.sizes.get(&collection).map_or(0, saturate)
     }
 
-    /// The [`file_size`](Self::file_size) of each collection for which it is not zero.
-    pub fn file_sizes(&self) -> impl Iterator<Item = (CollectionId, u64)> {
+    /// The [`collection_file_size`](Self::collection_file_size) of each collection for which it is not zero.
+    pub fn file_size_by_collection(&self) -> impl Iterator<Item = (CollectionId, u64)> {
         self.totals.sizes.iter().map(|(collection, size)| (*collection, saturate(size)))
     }
 
     /// The stored bytes of all builds.
-    pub fn total_file_size(&self) -> u64 {
+    pub fn file_size(&self) -> u64 {
         saturate(&self.totals.size)
     }
 
     /// How many uncancelled builds of a collection are in a state.
-    pub fn build_count(&self, collection: CollectionId, state: IndexState) -> usize {
+    pub fn count_builds_by_state(&self, collection: CollectionId, state: IndexState) -> usize {
         self.totals.counts.get(&(collection, state)).copied().unwrap_or_default()
     }
 }

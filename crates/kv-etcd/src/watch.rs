@@ -78,23 +78,17 @@ impl Watch {
             .with_start_revision(from.map_or(0, |revision| revision.0 as i64));
         let options = &options;
         let opening = cluster.read(|client| async move {
-            let mut stream = client
-                .watch_client()
-                .max_decoding_message_size(usize::MAX)
-                .watch(start, Some(options.clone()))
-                .await?;
-            let mut created = stream.message().await?;
-            // The client only renews its token when a call fails, and here the call succeeds.
-            if created.as_ref().is_some_and(WatchResponse::canceled) {
-                client.refresh_token().await?;
-                stream = client
-                    .watch_client()
-                    .max_decoding_message_size(usize::MAX)
-                    .watch(start, Some(options.clone()))
-                    .await?;
-                created = stream.message().await?;
+            let create = || async {
+                let mut watcher = client.watch_client().max_decoding_message_size(usize::MAX);
+                let mut stream = watcher.watch(start, Some(options.clone())).await?;
+                stream.message().await.map(|created| (stream, created))
+            };
+            match create().await? {
+                // The client only renews its token when a call fails, and here the call succeeds.
+                (_, Some(created)) if created.canceled() => client.refresh_token().await?,
+                opened => return Ok(opened),
             }
-            Ok((stream, created))
+            create().await
         });
         let (stream, created) = opening.await?;
         check(created).map(|_| Self(stream))

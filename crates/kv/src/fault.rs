@@ -11,6 +11,7 @@ use crate::{KeyRange, Kv, KvError, Limits, Lock, LockWait, Pages, Revision, Txn}
 
 /// What goes wrong with one commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fault {
     /// It is not applied, and the caller is told so.
     Refuse,
@@ -25,6 +26,7 @@ pub enum Fault {
 
 /// What has reached the wrapped backend.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Traffic {
     /// Applied commits.
     pub commits: usize,

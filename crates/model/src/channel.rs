@@ -20,6 +20,7 @@ pub struct Channel(Option<Arc<str>>);
 /// A channel name that would break a key or an object path.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the channel name {name:?} {reason}")]
+#[non_exhaustive]
 pub struct InvalidChannel {
     /// The name.
     pub name: Channel,

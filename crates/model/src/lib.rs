@@ -5,6 +5,9 @@
 //! readable form: snake_case keys, 64-bit integers as strings, enums by Milvus's names and bytes as
 //! base64. That form leaves out default values and unknown fields, so it is no backup.
 //!
+//! Messages gain fields as Milvus does, so end a literal with `..Default::default()` and a pattern
+//! with `..`. The enums are open: each is a number, with a constant for every value that we know.
+//!
 //! ```
 //! use segmeta_model::{SegmentId, SegmentInfo, SegmentState, Stored};
 //!

@@ -5,8 +5,8 @@ use std::ops::Deref;
 use segmeta_model::{PartitionStatsInfo, PlanId, keys};
 use segmeta_store::{Edit, Order, Result, Schema};
 
-use crate::schema::StatsId;
-use crate::{PartitionStats, PartitionStatsMeta, StatsGroup};
+use crate::schema::{PartitionStats, StatsId};
+use crate::{PartitionStatsMeta, StatsGroup, rules};
 
 /// Updates partition stats inside a commit. It dereferences to the state as changed so far.
 pub struct PartitionStatsEditor<'a>(pub(crate) Edit<'a, PartitionStatsMeta>);
@@ -15,12 +15,7 @@ impl PartitionStatsEditor<'_> {
     /// Stores a new version without making it current, and stamps `commit_time` if it is unset.
     /// Adding it again changes nothing; adding it with other segments is a conflict.
     pub fn add(&mut self, mut info: PartitionStatsInfo) -> Result<()> {
-        info.vchannel.check()?;
-        let ids = [info.collection_id.0, info.partition_id.0, info.version.0];
-        if ids.into_iter().chain(info.segment_ids.iter().map(|id| id.0)).any(|id| id <= 0) {
-            return Err(PartitionStats::record(&PartitionStats::id(&info))
-                .invalid("its collection, partition, version and segments must be positive"));
-        }
+        rules::check_new(&info)?;
         if info.commit_time.0 == 0 {
             info.commit_time = self.0.now().seconds();
         }

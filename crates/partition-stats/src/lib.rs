@@ -1,13 +1,13 @@
 //! Partition stats: what each clustering found out about one channel of one partition, and which
 //! version of that queries should use.
 //!
-//! No update leaves the current version naming stats that are gone.
+//! [`PartitionStatsMeta`] answers queries and [`PartitionStatsEditor`] makes durable changes. No
+//! update leaves the current version naming stats that are gone.
 //!
 //! ```
-//! use segmeta_kv::MemoryKv;
-//! use segmeta_model::{CollectionId, PartitionId, PartitionStatsInfo, PlanId};
-//! use segmeta_partition_stats::{PartitionStatsMeta, StatsGroup};
-//! use segmeta_store::MetaStore;
+//! use segmeta_partition_stats::kv::MemoryKv;
+//! use segmeta_partition_stats::model::{CollectionId, PartitionId, PartitionStatsInfo, PlanId};
+//! use segmeta_partition_stats::{MetaStore, PartitionStatsMeta, StatsGroup};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> segmeta_store::Result<()> {
@@ -31,7 +31,7 @@
 //! }
 //!
 //! stats.commit(|tx| tx.remove(&group, PlanId(9))).await?;
-//! assert_eq!(stats.snapshot().current_version(&group), PlanId(7));
+//! assert_eq!(stats.snapshot().current_version(&group), Some(PlanId(7)));
 //! # Ok(())
 //! # }
 //! ```
@@ -39,9 +39,11 @@
 mod editor;
 mod group;
 mod meta;
+mod rules;
 mod schema;
 
 pub use editor::PartitionStatsEditor;
 pub use group::StatsGroup;
 pub use meta::{PartitionStatsChange, PartitionStatsMeta};
-pub use schema::PartitionStats;
+#[doc(no_inline)]
+pub use segmeta_store::{self as store, Error, MetaStore, Result, kv, model};

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use segmeta_model::{Channel, CollectionId, DecodeError, PartitionStatsInfo, PlanId, keys};
 use segmeta_store::{Change, CowMap, CowMultiMap, Edit, MetaStore, Result, Schema, Scope, Table};
 
-use crate::schema::{Lookup, StatsId};
-use crate::{PartitionStats, PartitionStatsEditor, StatsGroup};
+use crate::schema::{Lookup, PartitionStats, StatsId};
+use crate::{PartitionStatsEditor, StatsGroup};
 
+/// What Milvus stores for a group without a current version.
 const NO_VERSION: PlanId = PlanId(0);
 
 /// All partition stats and current versions. Only [`versions`](Self::versions) has an order.
@@ -29,6 +30,7 @@ enum GroupLookup {
 
 /// What the change feed says about partition stats.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum PartitionStatsChange {
     /// One version of the stats changed.
     Info(Change<Arc<PartitionStatsInfo>>),
@@ -67,10 +69,10 @@ impl PartitionStatsMeta {
         infos
     }
 
-    /// The version that queries should use, or 0 for none. Milvus may have left one that is
+    /// The version that queries should use, if there is one. Milvus may have left one that is
     /// [dangling](Self::dangling).
-    pub fn current_version(&self, group: &StatsGroup) -> PlanId {
-        self.current.get(group).copied().unwrap_or(NO_VERSION)
+    pub fn current_version(&self, group: &StatsGroup) -> Option<PlanId> {
+        self.current.get(group).copied().filter(|version| *version != NO_VERSION)
     }
 
     /// The stats that queries should use.
@@ -102,7 +104,8 @@ impl PartitionStatsMeta {
     /// The current-version keys that outlived their stats, which Milvus leaves behind. A key that
     /// says 0 counts only once its group has no stats at all.
     pub fn dangling(&self) -> impl Iterator<Item = (&StatsGroup, PlanId)> {
-        self.groups.get(&GroupLookup::Dangling).map(|group| (group, self.current_version(group)))
+        let groups = self.groups.get(&GroupLookup::Dangling);
+        groups.filter_map(|group| Some((group, *self.current.get(group)?)))
     }
 
     pub(crate) fn has_stats(&self, group: &StatsGroup) -> bool {

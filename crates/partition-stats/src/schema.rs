@@ -9,11 +9,11 @@ use crate::StatsGroup;
 
 /// The table of partition stats.
 #[derive(Debug)]
-pub struct PartitionStats;
+pub(crate) struct PartitionStats;
 
 /// One version in one group. It displays as its path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct StatsId {
+pub(crate) struct StatsId {
     pub(crate) group: StatsGroup,
     version: PlanId,
 }
@@ -31,7 +31,7 @@ impl fmt::Display for StatsId {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Lookup {
+pub(crate) enum Lookup {
     Collection(CollectionId),
     Group(StatsGroup),
 }

@@ -126,7 +126,7 @@ impl Allocations for Handle<SegmentMeta> {
 
     fn expire_allocations(&self, channel: &Channel, time: Timestamp) -> Result<usize> {
         self.with_memory(|memory, states| {
-            let open = states.durable.healthy().groups_of_channel(channel).flat_map(Group::open);
+            let open = states.durable.healthy().groups_by_channel(channel).flat_map(Group::open);
             let expire = |segment: &Segment| {
                 let allocations = &mut memory.entries.get_mut(&segment.id())?.activity.allocations;
                 Some(allocations.extract_if(.., |allocation| allocation.expires <= time).count())
@@ -179,7 +179,7 @@ impl Allocations for Handle<SegmentMeta> {
 
     fn open_segments(&self, channel: &Channel) -> Vec<(Segment, Activity)> {
         self.read_memory(|memory, segments| {
-            let open = segments.healthy().groups_of_channel(channel).flat_map(Group::open);
+            let open = segments.healthy().groups_by_channel(channel).flat_map(Group::open);
             open.map(|segment| (segment.clone(), memory.activity_of(segment))).collect()
         })
     }

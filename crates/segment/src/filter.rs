@@ -151,7 +151,7 @@ impl SegmentMeta {
         ];
         let trees = trees.into_iter().flatten();
         let groups: Box<dyn Iterator<Item = Group<'a>>> = match (channel, collection, states) {
-            (Some(channel), ..) => Box::new(trees.flat_map(|tree| tree.groups_of_channel(channel))),
+            (Some(channel), ..) => Box::new(trees.flat_map(|tree| tree.groups_by_channel(channel))),
             (_, Some(id), _) => {
                 Box::new(trees.flat_map(move |tree| tree.by_channel_and_partition(id)))
             }

@@ -85,7 +85,7 @@ impl SegmentMeta {
     }
 
     /// How many segments are in a state.
-    pub fn count(&self, state: SegmentState) -> usize {
+    pub fn count_by_state(&self, state: SegmentState) -> usize {
         self.by_state.count(&state)
     }
 
@@ -137,7 +137,7 @@ impl SegmentMeta {
     }
 
     /// The [orphan logs](Self::orphan_logs) under one key; usually none.
-    pub fn orphan_logs_of(&self, key: SegmentKey) -> Logs {
+    pub fn orphan_logs_by_key(&self, key: SegmentKey) -> Logs {
         self.orphans.get(&key).map(|logs| logs.unpack(key.segment)).unwrap_or_default()
     }
 

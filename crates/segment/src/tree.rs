@@ -96,7 +96,7 @@ impl SegmentTree {
 
     /// The segments of a channel.
     pub fn by_channel<'a>(&'a self, channel: &'a Channel) -> impl Iterator<Item = &'a Segment> {
-        self.groups_of_channel(channel).flat_map(Group::iter)
+        self.groups_by_channel(channel).flat_map(Group::iter)
     }
 
     /// The groups of a collection.
@@ -115,7 +115,7 @@ impl SegmentTree {
     }
 
     /// The groups of a channel.
-    pub fn groups_of_channel<'a>(
+    pub fn groups_by_channel<'a>(
         &'a self,
         channel: &'a Channel,
     ) -> impl Iterator<Item = Group<'a>> {

@@ -9,6 +9,7 @@ use crate::Segment;
 
 /// Totals over a set of segments.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
 pub struct Usage {
     /// How many there are.
     pub segments: i64,

@@ -1,10 +1,12 @@
 //! Stats tasks: the jobs that sort a flushed segment, or build its text, BM25 or JSON statistics.
 //!
+//! [`StatsTaskMeta`] answers queries and [`StatsTaskEditor`] makes durable changes. A segment has one
+//! task of each kind, and an unfinished sort holds its input.
+//!
 //! ```
-//! use segmeta_kv::MemoryKv;
-//! use segmeta_model::{CollectionId, NodeId, PartitionId, SegmentId, StatsSubJob, StatsTask, TaskId};
-//! use segmeta_stats_task::StatsTaskMeta;
-//! use segmeta_store::MetaStore;
+//! use segmeta_stats_task::kv::MemoryKv;
+//! use segmeta_stats_task::model::{CollectionId, NodeId, PartitionId, SegmentId, StatsSubJob, StatsTask, TaskId};
+//! use segmeta_stats_task::{MetaStore, StatsTaskMeta};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> segmeta_store::Result<()> {
@@ -39,8 +41,11 @@
 
 mod editor;
 mod meta;
+mod rules;
 mod schema;
 
 pub use editor::StatsTaskEditor;
 pub use meta::StatsTaskMeta;
 pub use schema::StatsTasks;
+#[doc(no_inline)]
+pub use segmeta_store::{self as store, Error, MetaStore, Result, kv, model};

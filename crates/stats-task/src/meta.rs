@@ -38,7 +38,7 @@ impl StatsTaskMeta {
     }
 
     /// A segment's task of one kind. Should a store hold several, this is the newest.
-    pub fn for_segment(&self, segment: SegmentId, kind: StatsSubJob) -> Option<&StatsTask> {
+    pub fn current(&self, segment: SegmentId, kind: StatsSubJob) -> Option<&StatsTask> {
         let of_kind = self.by_segment(segment).filter(|task| task.sub_job_type == kind);
         of_kind.max_by_key(|task| task.task_id)
     }

@@ -92,7 +92,7 @@ pub(crate) fn edit(tx: &mut Tx<'_>, writer: u32, id: CommitId, large: bool) -> R
         })?;
     }
     let checkpoint = MsgPosition::new(channel, stamp.bytes(), time);
-    tx.edit::<ChannelMeta>()?.update_checkpoint(checkpoint).map(drop)
+    tx.edit::<ChannelMeta>()?.advance_checkpoint(checkpoint).map(drop)
 }
 
 /// What a store holds of the workload.

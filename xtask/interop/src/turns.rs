@@ -116,7 +116,9 @@ async fn label_indexes(owner: &Meta) -> Result<()> {
     let snapshot = owner.snapshot();
     let mut live = snapshot.indexes.definitions().filter(|index| !index.deleted);
     let commit = owner.store().commit(|tx| {
-        live.try_for_each(|index| tx.edit::<IndexMeta>()?.alter(index.index_info.index_id, label))
+        live.try_for_each(|index| {
+            tx.edit::<IndexMeta>()?.update_definition(index.index_info.index_id, label)
+        })
     });
     Ok(commit.await?)
 }

@@ -149,7 +149,7 @@ impl Reader<'_> {
     fn load(&mut self, segment: &Segment) -> Verdict<Contents> {
         let indexes = &self.meta.indexes;
         for build in indexes.builds_by_segment(segment.id()) {
-            let is_live = indexes.is_live(build.collection_id, build.index_id);
+            let is_live = indexes.is_definition_live(build.collection_id, build.index_id);
             if is_live && build.state == IndexState::Finished {
                 self.need(index_file(build, build.index_version))?;
             }

@@ -113,7 +113,8 @@ pub(super) fn partition_stats(listing: &Listing<'_>, out: &mut Output) -> Result
                 Cell::id(stats.collection_id),
                 Cell::id(stats.partition_id),
                 Cell::Flag(
-                    meta.partition_stats.current_version(&StatsGroup::of(stats)) == stats.version,
+                    meta.partition_stats.current_version(&StatsGroup::of(stats))
+                        == Some(stats.version),
                 ),
                 Cell::ids(&stats.segment_ids),
                 Cell::seconds(stats.commit_time),

@@ -6,9 +6,9 @@ use segmeta_collection::CollectionMeta;
 use segmeta_kv::{KeyRange, KvExt, Write};
 use segmeta_model::{DatabaseId, KeyValuePair, PartitionId, keys};
 use segmeta_store::{MetaStore, Scope};
-use segmeta_testkit::{Fixture, Rig, Site, on_each_backend};
+use segmeta_testkit::{Fixture, Site, on_each_backend};
 
-use crate::{ID, new};
+use crate::{ID, Rig, new};
 
 on_each_backend!(
     the_history_follows_every_update,
@@ -19,7 +19,7 @@ on_each_backend!(
 const HISTORY: &str = "meta/snapshots/";
 
 /// Fails unless the latest versions that are no tombstones are exactly the plain keys.
-async fn assert_history_is_current(rig: &Rig<CollectionMeta>) {
+async fn assert_history_is_current(rig: &Rig) {
     let stored = rig.kv.read(KeyRange::prefix("by-dev/meta/")).await.unwrap();
     let (mut plain, mut versions) = (BTreeMap::new(), BTreeMap::new());
     for (key, value) in &stored {
@@ -39,7 +39,7 @@ async fn assert_history_is_current(rig: &Rig<CollectionMeta>) {
 
 async fn the_history_follows_every_update(site: Site) {
     Fixture::MILVUS_2_3.restore(&site.kv().await).await;
-    let mut rig = Rig::<CollectionMeta>::open(&site).await;
+    let mut rig = Rig::open(&site).await;
     let (old, red) = (rig.state().by_name("default", "indexed").unwrap().id(), PartitionId(5));
     macro_rules! prove {
         ($($edit:expr),*) => {$(
@@ -49,8 +49,8 @@ async fn the_history_follows_every_update(site: Site) {
     }
     // The clock stands still, so only the history itself can order these.
     prove!(
-        |tx| tx.create_database(DatabaseId(2), "other"),
-        |tx| tx.create_collection(new(1, "books")),
+        |tx| tx.add_database(DatabaseId(2), "other"),
+        |tx| tx.add(new(1, "books")),
         |tx| tx.set_properties(old, [KeyValuePair::new("ttl", "1")]),
         |tx| tx.remove_properties(old, &["ttl"]),
         |tx| tx.add_partition(old, red, "red"),
@@ -63,8 +63,8 @@ async fn the_history_follows_every_update(site: Site) {
 }
 
 async fn a_root_without_history_gets_none(site: Site) {
-    let rig = Rig::<CollectionMeta>::open(&site).await;
-    rig.commit(|tx| tx.create_collection(new(1, "books"))).await;
+    let rig = Rig::open(&site).await;
+    rig.commit(|tx| tx.add(new(1, "books"))).await;
     rig.commit(|tx| tx.drop_collection(ID).and_then(|()| tx.remove(ID))).await;
     assert_eq!(rig.keys(HISTORY).await, [""; 0]);
 }
@@ -74,8 +74,8 @@ async fn a_version_is_later_than_one_from_the_future(site: Site) {
     let version = |time: u64| format!("{record}{time}");
     let future = Write::put(format!("by-dev/{}", version(u64::MAX - 2)), keys::TOMBSTONE);
     site.kv().await.write_non_atomically(vec![future]).await.unwrap();
-    let rig = Rig::<CollectionMeta>::open(&site).await;
-    rig.commit(|tx| tx.create_collection(new(1, "books"))).await;
+    let rig = Rig::open(&site).await;
+    rig.commit(|tx| tx.add(new(1, "books"))).await;
     assert_eq!(rig.keys(&record).await, [u64::MAX - 2, u64::MAX - 1].map(version));
     for value in ["1", "2"] {
         rig.commit(|tx| tx.set_properties(ID, [KeyValuePair::new("ttl", value)])).await;

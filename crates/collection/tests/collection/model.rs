@@ -1,12 +1,12 @@
-//! Random histories, compared with plain maps.
+//! Random histories, against a plain model.
 
 use std::collections::BTreeMap;
 
-use segmeta_collection::{Collection, CollectionMeta};
+use segmeta_collection::Collection;
 use segmeta_model::{CollectionId, PartitionId};
-use segmeta_testkit::{Rig, Site, on_each_backend};
+use segmeta_testkit::{Site, on_each_backend};
 
-use crate::new;
+use crate::{Rig, new};
 
 on_each_backend!(random_histories_match_a_model);
 
@@ -46,7 +46,7 @@ fn predict(model: &mut Model, step: u8, id: i64, partition: i64) -> Option<()> {
 }
 
 async fn random_histories_match_a_model(site: Site) {
-    let mut rig = Rig::<CollectionMeta>::open(&site).await;
+    let mut rig = Rig::open(&site).await;
     let mut model = Model::new();
     for seed in 0..6 {
         let mut rng = fastrand::Rng::with_seed(seed);
@@ -56,7 +56,7 @@ async fn random_histories_match_a_model(site: Site) {
             let (id, partition) = (CollectionId(number), PartitionId(part));
             let result = rig
                 .commit_through_faults(|tx| match step {
-                    0 | 1 => tx.create_collection(new(number, name(number))),
+                    0 | 1 => tx.add(new(number, name(number))),
                     2 => tx.drop_collection(id),
                     3 => tx.remove(id),
                     4 | 5 => tx.add_partition(id, partition, name(part)),

@@ -1,4 +1,4 @@
-//! The gauge of tasks by node, type and status.
+//! The gauges.
 
 use segmeta_model::{CompactionType, NodeId, PlanId};
 use segmeta_testkit::{Meter, Site, on_each_backend};

@@ -1,5 +1,6 @@
-//! Compaction tasks, through their public API.
+//! Compaction tasks, through the public API and on every backend.
 
+mod bad_input;
 mod gauges;
 mod milvus;
 mod model;

@@ -1,4 +1,4 @@
-//! What earlier and later versions of Milvus leave behind.
+//! What Milvus wrote, or can leave behind.
 
 use segmeta_compaction_task::CompactionTaskMeta;
 use segmeta_kv::{KvExt, Write};

@@ -1,4 +1,4 @@
-//! Random histories, against a plain map.
+//! Random histories, against a plain model.
 
 use std::collections::BTreeMap;
 

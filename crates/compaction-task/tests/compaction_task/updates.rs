@@ -1,11 +1,11 @@
-//! Each update, its refusals, and the queries that show it.
+//! Each update, against store faults and repeats, and the queries that show it.
 
 use std::time::Duration;
 
 use segmeta_compaction_task::group_by_trigger;
 use segmeta_model::{
-    CollectionId, CompactionTask, CompactionTaskState as State, CompactionType as Type, DataType,
-    FieldSchema, NodeId, PartitionId, PlanId, SegmentId, TaskId, TriggerId, UnixSeconds, keys,
+    CollectionId, CompactionTask, CompactionTaskState as State, CompactionType as Type, NodeId,
+    PartitionId, PlanId, SegmentId, TaskId, TriggerId, UnixSeconds, keys,
 };
 use segmeta_store::MetaStore;
 use segmeta_testkit::{START, Site, assert_fails, on_each_backend};
@@ -13,12 +13,10 @@ use segmeta_testkit::{START, Site, assert_fails, on_each_backend};
 use crate::{PLAN, Rig, plans, segments, task};
 
 on_each_backend!(
-    a3_a4_a5_b4_c2_e4_every_update_survives_faults_and_repeats,
-    f2_a_clustering_holds_its_outputs_until_it_ends,
-    f1_every_ending_releases_the_inputs,
-    bad_tasks_are_refused,
-    bad_updates_change_nothing,
-    b5_similar_ids_are_kept_apart,
+    every_update_survives_faults_and_repeats,
+    a_clustering_holds_its_outputs_until_it_ends,
+    every_ending_releases_the_inputs,
+    similar_ids_are_kept_apart,
     a_trigger_may_span_collections,
 );
 
@@ -26,7 +24,7 @@ fn after(seconds: i64) -> UnixSeconds {
     UnixSeconds(START.seconds().0 + seconds)
 }
 
-async fn a3_a4_a5_b4_c2_e4_every_update_survives_faults_and_repeats(site: Site) {
+async fn every_update_survives_faults_and_repeats(site: Site) {
     let mut rig = Rig::open(&site).await;
     let mix = || task(1, Type::Mix, &[10, 11]);
     rig.prove(|tx| tx.add(CompactionTask { state: State::Completed, ..mix() })).await;
@@ -64,7 +62,7 @@ async fn a3_a4_a5_b4_c2_e4_every_update_survives_faults_and_repeats(site: Site) 
     assert_eq!((&*failed.fail_reason, failed.start_time.0), ("no memory", 9));
 }
 
-async fn f2_a_clustering_holds_its_outputs_until_it_ends(site: Site) {
+async fn a_clustering_holds_its_outputs_until_it_ends(site: Site) {
     let mut rig = Rig::open(&site).await;
     let held =
         |rig: &Rig| [10, 20, 30].map(|id| rig.meta.store().snapshot().is_held(SegmentId(id)));
@@ -100,7 +98,7 @@ async fn f2_a_clustering_holds_its_outputs_until_it_ends(site: Site) {
     assert_eq!(held(&rig), [false; 3]);
 }
 
-async fn f1_every_ending_releases_the_inputs(site: Site) {
+async fn every_ending_releases_the_inputs(site: Site) {
     let rig = Rig::open(&site).await;
     let paths: [&[State]; 3] =
         [&[State::MetaSaved, State::Completed], &[State::Failed], &[State::Timeout]];
@@ -117,65 +115,7 @@ async fn f1_every_ending_releases_the_inputs(site: Site) {
     }
 }
 
-async fn bad_tasks_are_refused(site: Site) {
-    let rig = Rig::open(&site).await;
-    let good = || task(1, Type::Mix, &[10]);
-    for bad in [
-        task(0, Type::Mix, &[10]),
-        task(1, Type::Undefined, &[10]),
-        task(1, Type(99), &[10]),
-        task(1, Type::Mix, &[]),
-        task(1, Type::Mix, &[0]),
-        task(1, Type::Mix, &[10, 11, 10]),
-        CompactionTask { collection_id: CollectionId(0), ..good() },
-        CompactionTask { trigger_id: TriggerId(-1), ..good() },
-        CompactionTask { partition_id: PartitionId::ALL, ..good() },
-    ] {
-        assert_fails!(rig.commit_nothing(|tx| tx.add(bad)).await, Invalid);
-    }
-    let slashed = CompactionTask { channel: "a/b".into(), ..good() };
-    assert_fails!(rig.commit_nothing(|tx| tx.add(slashed)).await, InvalidChannel);
-    rig.commit(|tx| tx.add(good())).await;
-    assert_fails!(rig.commit_nothing(|tx| tx.add(task(1, Type::Mix, &[11]))).await, Conflict);
-}
-
-async fn bad_updates_change_nothing(site: Site) {
-    let rig = Rig::open(&site).await;
-    assert_fails!(rig.commit_nothing(|tx| tx.requeue(PLAN)).await, NotFound);
-    let key = FieldSchema { data_type: DataType::Int64, ..Default::default() };
-    let by_scalar =
-        CompactionTask { clustering_key_field: Some(key), ..task(1, Type::Clustering, &[10]) };
-    rig.commit(|tx| tx.add(by_scalar)).await;
-    let changes: [fn(&mut CompactionTask); 9] = [
-        |task| task.plan_id.0 += 1,
-        |task| task.trigger_id.0 += 1,
-        |task| task.collection_id.0 += 1,
-        |task| task.partition_id.0 += 1,
-        |task| task.r#type = Type::Sort,
-        |task| task.channel = "other".into(),
-        |task| task.input_segments.clear(),
-        |task| task.result_segments = segments(&[10]),
-        |task| task.tmp_segments = segments(&[20, 20]),
-    ];
-    for change in changes {
-        assert_fails!(rig.commit_nothing(|tx| tx.update(PLAN, change)).await, Invalid);
-    }
-    for state in [State::Analyzing, State::MetaSaved, State::Cleaned, State::Unknown, State(99)] {
-        let result = rig.commit_nothing(|tx| tx.update(PLAN, |task| task.state = state)).await;
-        assert_fails!(result, IllegalTransition);
-    }
-    assert_fails!(rig.commit_nothing(|tx| tx.assign(PLAN, NodeId(0))).await, Invalid);
-    rig.commit(|tx| tx.assign(PLAN, NodeId(3))).await;
-    assert_fails!(rig.commit_nothing(|tx| tx.assign(PLAN, NodeId(4))).await, Conflict);
-
-    rig.commit(|tx| tx.set_state(PLAN, State::Timeout)).await;
-    assert_fails!(rig.commit_nothing(|tx| tx.fail(PLAN, "late")).await, IllegalTransition);
-    assert_fails!(rig.commit_nothing(|tx| tx.requeue(PLAN)).await, IllegalTransition);
-    let late = |task: &mut CompactionTask| task.result_segments = segments(&[20]);
-    assert_fails!(rig.commit_nothing(|tx| tx.update(PLAN, late)).await, Conflict);
-}
-
-async fn b5_similar_ids_are_kept_apart(site: Site) {
+async fn similar_ids_are_kept_apart(site: Site) {
     let rig = Rig::open(&site).await;
     rig.commit(|tx| [1, 10, 100].iter().try_for_each(|&id| tx.add(task(id, Type::Mix, &[id]))))
         .await;

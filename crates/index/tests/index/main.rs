@@ -1,22 +1,26 @@
-//! Index definitions and builds, on every backend.
+//! Index definitions and builds, through the public API and on every backend.
 
+mod bad_input;
 mod builds;
 mod definitions;
-mod fixtures;
+mod gauges;
+mod milvus;
 mod model;
 mod totals;
+mod updates;
 
 use std::collections::BTreeSet;
 
-use segmeta_index::{BuildOutput, IndexEditor, IndexMeta};
+use segmeta_index::{BuildOutput, IndexEditor};
 use segmeta_model::{
     Attempt, BuildId, CollectionId, FieldId, FieldIndex, IndexId, IndexInfo, KeyValuePair,
     PartitionId, SegmentId, SegmentIndex,
 };
 use segmeta_store::Result;
 
-type Rig = segmeta_testkit::Rig<IndexMeta>;
+type Rig = segmeta_testkit::Rig<segmeta_index::IndexMeta>;
 
+const ID: BuildId = BuildId(1);
 const COLLECTION: CollectionId = CollectionId(1);
 const INDEX: IndexId = IndexId(1);
 
@@ -59,7 +63,7 @@ fn build(id: i64, segment: i64, index: i64) -> SegmentIndex {
 /// Gives a collection an index and a segment with one build, all with the collection's number.
 fn populate(tx: &mut IndexEditor<'_>, number: i64) -> Result<()> {
     let collection_id = CollectionId(number);
-    tx.create(definition_with(number, |info| info.collection_id = collection_id))?;
+    tx.add_definition(definition_with(number, |info| info.collection_id = collection_id))?;
     tx.add_build(SegmentIndex { collection_id, ..build(number, number, number) })
 }
 

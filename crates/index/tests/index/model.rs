@@ -1,11 +1,13 @@
-//! Random histories under faults, against plain maps.
+//! Random histories, against a plain model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use segmeta_model::IndexState;
+use segmeta_index::{IndexEditor, IndexMeta};
+use segmeta_model::{Attempt, BuildId, FieldId, IndexId, IndexState, SegmentId};
+use segmeta_store::Result;
 use segmeta_testkit::{Site, on_each_backend};
 
-use super::*;
+use crate::{COLLECTION, Rig, build, definition, finish, ids};
 
 on_each_backend!(random_histories_match_a_model);
 
@@ -37,8 +39,8 @@ impl Step {
 
     fn run(self, tx: &mut IndexEditor<'_>) -> Result<()> {
         match self {
-            Self::Create(index) => tx.create(definition(index)).map(drop),
-            Self::Drop(index) => tx.drop_index(IndexId(index)),
+            Self::Create(index) => tx.add_definition(definition(index)).map(drop),
+            Self::Drop(index) => tx.drop_definition(IndexId(index)),
             Self::RemoveDefinition(index) => tx.remove_definition(IndexId(index)),
             Self::Add { id, segment, index } => tx.add_build(build(id, segment, index)),
             Self::End(id, IndexState::Finished) => finish(tx, id, id as u64),
@@ -67,7 +69,9 @@ impl Model {
     fn take(&mut self, step: Step) -> bool {
         match step {
             Step::Create(index) => return *self.is_live.entry(index).or_insert(true),
-            Step::Drop(index) => _ = self.is_live.entry(index).and_modify(|live| *live = false),
+            Step::Drop(index) => {
+                return self.is_live.get_mut(&index).map(|live| *live = false).is_some();
+            }
             Step::RemoveDefinition(index) => _ = self.is_live.remove(&index),
             Step::Add { id, segment, index } => {
                 let is_twin = |job: &Job| (job.segment, job.index) == (segment, index);
@@ -89,7 +93,9 @@ impl Model {
                 }
                 _ => return false,
             },
-            Step::Cancel(id) => _ = self.jobs.entry(id).and_modify(|job| job.is_cancelled = true),
+            Step::Cancel(id) => {
+                return self.jobs.get_mut(&id).map(|job| job.is_cancelled = true).is_some();
+            }
             Step::Remove(id) => _ = self.jobs.remove(&id),
         }
         true
@@ -101,18 +107,18 @@ impl Model {
 
     fn assert_matches(&self, meta: &IndexMeta) {
         let live = meta.live_definitions(COLLECTION).map(|found| (found, true));
-        let all = live.chain(meta.deleted_definitions(COLLECTION).map(|found| (found, false)));
+        let all = live.chain(meta.dropped_definitions(COLLECTION).map(|found| (found, false)));
         let is_live = all.map(|(found, is_live)| (found.index_info.index_id.0, is_live));
         assert_eq!(is_live.collect::<BTreeMap<_, _>>(), self.is_live);
 
         assert_eq!(ids(meta.builds_by_collection(COLLECTION)), self.such(|_| true));
         for &state in IndexState::ALL {
             let expected = self.such(|job| job.state == state && !job.is_cancelled);
-            assert_eq!(meta.build_count(COLLECTION, state), expected.len());
+            assert_eq!(meta.count_builds_by_state(COLLECTION, state), expected.len());
             assert_eq!(ids(meta.builds_by_state(state)), expected);
         }
         let size: i64 = self.such(|job| job.state == IndexState::Finished).iter().sum();
-        assert_eq!([meta.file_size(COLLECTION), meta.total_file_size()], [size as u64; 2]);
+        assert_eq!([meta.collection_file_size(COLLECTION), meta.file_size()], [size as u64; 2]);
 
         for (segment, index) in (1..4).flat_map(|segment| (1..4).map(move |index| (segment, index)))
         {

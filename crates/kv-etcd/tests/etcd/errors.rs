@@ -37,7 +37,7 @@ async fn bad_settings_are_refused() {
 }
 
 #[tokio::test]
-async fn a4_a_write_to_a_server_known_to_be_dead_is_not_applied() {
+async fn a_write_to_a_server_known_to_be_dead_is_not_applied() {
     let mut etcd = Etcd::start();
     let (kv, idle) = (impatient(etcd.endpoints()).await, impatient(etcd.endpoints()).await);
     let owner = builder().open(kv.clone()).await.unwrap();
@@ -66,7 +66,7 @@ async fn an_owner_and_a_follower_move_on_when_their_member_dies() {
 }
 
 #[tokio::test]
-async fn a4_a_request_that_is_cut_is_unknown_and_the_store_settles_it() {
+async fn a_request_that_is_cut_is_unknown_and_the_store_settles_it() {
     let etcd = Etcd::start();
     let proxy = Proxy::to(&etcd).await;
     let kv = impatient(proxy.endpoints()).await;
@@ -81,7 +81,7 @@ async fn a4_a_request_that_is_cut_is_unknown_and_the_store_settles_it() {
 }
 
 #[tokio::test]
-async fn a4_a_lost_reply_is_unknown_until_the_server_is_back() {
+async fn a_lost_reply_is_unknown_until_the_server_is_back() {
     let etcd = Etcd::start();
     let (proxy, direct) = (Proxy::to(&etcd).await, connect(&etcd).await);
     let settings = config(proxy.endpoints()).lease_ttl(Duration::from_secs(600));
@@ -101,7 +101,7 @@ async fn a4_a_lost_reply_is_unknown_until_the_server_is_back() {
 }
 
 #[tokio::test]
-async fn b3_a_full_store_is_readable_and_resumes_once_space_is_freed() {
+async fn a_full_store_is_readable_and_resumes_once_space_is_freed() {
     let etcd = Etcd::start_with(1, &[QUOTA]);
     let kv = connect(&etcd).await;
     let owner = builder().open(kv.clone()).await.unwrap();
@@ -133,7 +133,7 @@ async fn b3_a_full_store_is_readable_and_resumes_once_space_is_freed() {
 
 /// Writes that pass etcd's first look at the quota together are applied, and then called refused.
 #[tokio::test]
-async fn b3_writes_that_cross_the_quota_are_reported_truthfully() {
+async fn writes_that_cross_the_quota_are_reported_truthfully() {
     let etcd = Etcd::start_with(1, &[QUOTA, "--backend-batch-limit=1"]);
     let (kv, value) = (connect(&etcd).await, "v".repeat(50_000));
     let keys: Vec<_> = (0..100).map(|number| format!("key{number}")).collect();

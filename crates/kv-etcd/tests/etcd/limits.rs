@@ -71,7 +71,7 @@ async fn a_server_with_lower_limits_than_given_says_too_large() {
 }
 
 #[tokio::test]
-async fn b1_a_wide_segment_is_flushed_and_a_large_channel_dropped() {
+async fn a_wide_segment_is_flushed_and_a_large_channel_dropped() {
     let etcd = Etcd::start();
     let kv = connect(&etcd).await;
     let segments = SegmentMeta::open(kv.clone()).await.unwrap();
@@ -92,12 +92,12 @@ async fn b1_a_wide_segment_is_flushed_and_a_large_channel_dropped() {
 
     let reader = Store::builder().with::<SegmentMeta>().open_read_only(kv).await.unwrap();
     let found = reader.handle::<SegmentMeta>().unwrap().snapshot();
-    assert_eq!(found.count(SegmentState::Dropped), 5000);
+    assert_eq!(found.count_by_state(SegmentState::Dropped), 5000);
     assert_eq!(found.require(SegmentId(1)).unwrap().logs().insert.len(), 200);
 }
 
 #[tokio::test]
-async fn b1_an_index_goes_with_its_thousand_builds_in_one_revision() {
+async fn an_index_goes_with_its_thousand_builds_in_one_revision() {
     let etcd = Etcd::start();
     let kv = connect(&etcd).await;
     let indexes = IndexMeta::open(kv.clone()).await.unwrap();
@@ -117,7 +117,10 @@ async fn b1_an_index_goes_with_its_thousand_builds_in_one_revision() {
         build_id: BuildId(id),
         ..Default::default()
     };
-    indexes.commit(|tx| tx.create(FieldIndex { index_info, ..Default::default() })).await.unwrap();
+    indexes
+        .commit(|tx| tx.add_definition(FieldIndex { index_info, ..Default::default() }))
+        .await
+        .unwrap();
     indexes.commit(|tx| (1..=1000).try_for_each(|id| tx.add_build(build(id)))).await.unwrap();
     let keys = async || kv.read(KeyRange::prefix("by-dev/meta/")).await.unwrap().len();
     let before = revision(&etcd).await;
@@ -131,7 +134,7 @@ async fn b1_an_index_goes_with_its_thousand_builds_in_one_revision() {
 }
 
 #[tokio::test]
-async fn b2_large_records_are_stored_and_an_oversized_one_is_named() {
+async fn large_records_are_stored_and_an_oversized_one_is_named() {
     let etcd = Etcd::start();
     let kv = connect(&etcd).await;
     let owner = builder().open(kv.clone()).await.unwrap();
@@ -176,11 +179,11 @@ async fn crash_everywhere(records: usize, bytes: usize, sealed_after: usize, req
 }
 
 #[tokio::test]
-async fn a1_a_journal_of_many_writes_is_whole_wherever_it_crashes() {
+async fn a_journal_of_many_writes_is_whole_wherever_it_crashes() {
     crash_everywhere(4096, 1, 1, 4).await;
 }
 
 #[tokio::test]
-async fn a1_a_journal_of_many_bytes_is_whole_wherever_it_crashes() {
+async fn a_journal_of_many_bytes_is_whole_wherever_it_crashes() {
     crash_everywhere(34, 50_000, 2, 5).await;
 }

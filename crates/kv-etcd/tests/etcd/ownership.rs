@@ -34,7 +34,7 @@ async fn a_second_opener_is_refused_or_waits() {
 }
 
 #[tokio::test]
-async fn a5_a_revoked_lease_fences_the_owner_and_the_standby_does_not_reload() {
+async fn a_revoked_lease_fences_the_owner_and_the_standby_does_not_reload() {
     const BYTES: usize = 1_000_000;
     let etcd = Etcd::start();
     let owner = builder().open(connect(&etcd).await).await.unwrap();
@@ -56,7 +56,7 @@ async fn a5_a_revoked_lease_fences_the_owner_and_the_standby_does_not_reload() {
 }
 
 #[tokio::test]
-async fn a5_an_owner_that_is_cut_off_is_replaced_and_learns_it_while_idle() {
+async fn an_owner_that_is_cut_off_is_replaced_and_learns_it_while_idle() {
     let etcd = Etcd::start();
     let proxy = Proxy::to(&etcd).await;
     let standby = builder().follow(connect(&etcd).await).await.unwrap();

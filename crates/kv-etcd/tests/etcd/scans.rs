@@ -89,7 +89,7 @@ async fn a_range_that_holds_no_key_finds_none() {
 }
 
 #[tokio::test]
-async fn e1_requests_grow_by_the_page() {
+async fn requests_grow_by_the_page() {
     const KEYS: i64 = 120_000;
     let etcd = Etcd::start();
     let kv = connect(&etcd).await;

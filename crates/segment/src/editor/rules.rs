@@ -23,7 +23,7 @@ pub(super) fn check_new(segments: &SegmentMeta, info: &SegmentInfo) -> Result<()
     }
     let mut on_channel = [segments.healthy(), segments.dropped()]
         .into_iter()
-        .filter_map(|tree| tree.groups_of_channel(&info.insert_channel).next());
+        .filter_map(|tree| tree.groups_by_channel(&info.insert_channel).next());
     if let Some(other) = on_channel.find(|group| group.collection != info.collection_id) {
         return Err(record(info.id)
             .conflict(format!("its channel belongs to collection {}", other.collection)));

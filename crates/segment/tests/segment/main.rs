@@ -2,9 +2,9 @@
 
 mod bad_input;
 mod crash;
-mod fixtures;
 mod flush;
 mod memory;
+mod milvus;
 mod model;
 mod queries;
 mod storage;

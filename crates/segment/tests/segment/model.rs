@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::support::*;
 
-on_each_backend!(e4_random_histories_match_a_model);
+on_each_backend!(random_histories_match_a_model);
 
 const IDS: i64 = 14;
 const STATES: [SegmentState; 6] = [IMPORTING, GROWING, SEALED, FLUSHING, FLUSHED, DROPPED];
@@ -40,7 +40,7 @@ fn is_legal(from: SegmentState, to: SegmentState) -> bool {
     from == to || rank(to) > if from == IMPORTING { rank(FLUSHING) } else { rank(from) }
 }
 
-async fn e4_random_histories_match_a_model(site: Site) {
+async fn random_histories_match_a_model(site: Site) {
     let (mut rig, mut model) = (Rig::open(&site).await, Model::new());
     for seed in 0..5 {
         let mut rng = fastrand::Rng::with_seed(seed);
@@ -137,7 +137,10 @@ fn compare(state: &SegmentMeta, model: &Model) {
     assert_eq!(maps, (state.usage().segments, state.usage().segments));
     for wanted in STATES {
         let expected = pick(&|_, entry| entry.state == wanted);
-        assert_eq!((state.count(wanted), ids(state.by_state(wanted))), (expected.len(), expected));
+        assert_eq!(
+            (state.count_by_state(wanted), ids(state.by_state(wanted))),
+            (expected.len(), expected)
+        );
     }
     for parent in (1..2 * IDS).map(SegmentId).chain([UNKNOWN]) {
         assert_eq!(ids(state.children(parent)), pick(&|_, entry| entry.parents.contains(&parent)));

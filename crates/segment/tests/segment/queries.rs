@@ -13,7 +13,7 @@ on_each_backend!(
     lineage_is_many_to_many,
     totals_and_gauges_follow_each_commit,
     the_feed_gives_typed_changes_in_order,
-    d2_a_lookup_visits_only_what_it_returns,
+    a_lookup_visits_only_what_it_returns,
 );
 
 fn in_collection(id: i64, collection: i64, state: SegmentState) -> SegmentInfo {
@@ -115,18 +115,14 @@ async fn totals_and_gauges_follow_each_commit(site: Site) {
         ]
         .map(|name| gauges.get(&format!("milvus_datacoord_{name}")).map(|value| *value as i64))
     };
-    assert_eq!(
-        rig.state().usage(),
-        Usage { segments: 3, rows: 15, size: 400, level_zero_deletes: 4 }
-    );
+    let Usage { segments, rows, size, level_zero_deletes, .. } = rig.state().usage();
+    assert_eq!((segments, rows, size, level_zero_deletes), (3, 15, 400, 4));
     assert_eq!(gauges(), [Some(1), None, Some(10), Some(400), Some(7), Some(4)]);
 
     rig.commit(|tx| tx.set_level(A, L2).and(tx.retire(&[A, C]))).await;
     rig.commit(|tx| tx.update(B, |info| info.is_importing = false)).await;
-    assert_eq!(
-        rig.state().usage(),
-        Usage { segments: 1, rows: 5, size: 300, level_zero_deletes: 0 }
-    );
+    let Usage { segments, rows, size, level_zero_deletes, .. } = rig.state().usage();
+    assert_eq!((segments, rows, size, level_zero_deletes), (1, 5, 300, 0));
     assert_eq!(gauges(), [0, 1, 0, 0, 3, 0].map(Some));
 }
 
@@ -182,7 +178,7 @@ async fn the_feed_gives_typed_changes_in_order(site: Site) {
     }
 }
 
-async fn d2_a_lookup_visits_only_what_it_returns(site: Site) {
+async fn a_lookup_visits_only_what_it_returns(site: Site) {
     let others = (100..600).map(|id| in_collection(id, id, FLUSHED));
     let settled = (10..90).map(|id| info(SegmentId(id), if id < 20 { FLUSHED } else { DROPPED }));
     let child = SegmentInfo { compaction_from: vec![SegmentId(20)], ..info(A, GROWING) };

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use crate::support::*;
 
 on_each_backend!(
-    b5_similar_ids_and_neighbouring_keys_are_kept_apart,
-    e4_inline_lists_win_and_move_to_keys,
-    e4_logs_by_path_and_empty_values_load,
-    e4_a_manifest_needs_no_logs_or_positions,
-    e4_orphan_logs_are_listed_and_never_adopted,
+    similar_ids_and_neighbouring_keys_are_kept_apart,
+    inline_lists_win_and_move_to_keys,
+    logs_by_path_and_empty_values_load,
+    a_manifest_needs_no_logs_or_positions,
+    orphan_logs_are_listed_and_never_adopted,
     unknown_fields_and_numbers_survive_updates,
     extreme_numbers_survive,
 );
@@ -35,7 +35,7 @@ fn marked<T: Stored>(message: T) -> T {
     T::decode(&[&message.encode(), FUTURE].concat()).unwrap()
 }
 
-async fn b5_similar_ids_and_neighbouring_keys_are_kept_apart(site: Site) {
+async fn similar_ids_and_neighbouring_keys_are_kept_apart(site: Site) {
     let neighbours =
         ["s", "snapshot/7/8/1", "stats-task/1"].map(|key| format!("meta/datacoord-meta/{key}"));
     plant(&site, neighbours.clone().map(|key| (key, vec![0xFF]))).await;
@@ -70,7 +70,7 @@ async fn b5_similar_ids_and_neighbouring_keys_are_kept_apart(site: Site) {
     assert_eq!(rig.keys("meta/").await, neighbours);
 }
 
-async fn e4_inline_lists_win_and_move_to_keys(site: Site) {
+async fn inline_lists_win_and_move_to_keys(site: Site) {
     plant(
         &site,
         [
@@ -95,7 +95,7 @@ async fn e4_inline_lists_win_and_move_to_keys(site: Site) {
     );
 }
 
-async fn e4_logs_by_path_and_empty_values_load(site: Site) {
+async fn logs_by_path_and_empty_values_load(site: Site) {
     plant(
         &site,
         [
@@ -115,7 +115,7 @@ async fn e4_logs_by_path_and_empty_values_load(site: Site) {
     assert_eq!(rig.keys("meta/").await, [""; 0]);
 }
 
-async fn e4_a_manifest_needs_no_logs_or_positions(site: Site) {
+async fn a_manifest_needs_no_logs_or_positions(site: Site) {
     let mut rig = Rig::open(&site).await;
     rig.prove(|tx| tx.add(manifest(A))).await;
     let segment = get(&rig, A);
@@ -124,7 +124,7 @@ async fn e4_a_manifest_needs_no_logs_or_positions(site: Site) {
     assert_eq!((rig.state().usage().size, rig.keys("meta/").await), (21, vec![record_key(A)]));
 }
 
-async fn e4_orphan_logs_are_listed_and_never_adopted(site: Site) {
+async fn orphan_logs_are_listed_and_never_adopted(site: Site) {
     plant(&site, [A, B].map(|id| (log_key(keys::DELTA_LOG, id, 0), list(0, 9, 1).encode()))).await;
     let mut rig = Rig::open(&site).await;
     assert_eq!((rig.state().len(), rig.state().orphan_logs().count()), (0, 2));
@@ -210,7 +210,7 @@ async fn a_follower_keeps_up_with_an_id_that_moves() {
 }
 
 #[test]
-fn e4_puts_and_deletes_in_any_order_match_a_bulk_load() {
+fn puts_and_deletes_in_any_order_match_a_bulk_load() {
     let mut rng = fastrand::Rng::with_seed(1);
     let (mut state, mut latest) = (SegmentMeta::default(), BTreeMap::new());
     for step in 0..1500 {

@@ -7,15 +7,15 @@ use segmeta_testkit::START;
 use crate::support::*;
 
 on_each_backend!(
-    a3_a4_a5_c2_a_segment_lives_and_dies,
-    a3_a4_a5_fields_change_and_revert,
-    a3_a4_a5_many_segments_change_at_once,
-    b4_only_changed_keys_are_written,
-    b4_an_overruled_update_writes_nothing,
+    a_segment_lives_and_dies,
+    fields_change_and_revert,
+    many_segments_change_at_once,
+    only_changed_keys_are_written,
+    an_overruled_update_writes_nothing,
     stored_totals_follow_the_logs,
 );
 
-async fn a3_a4_a5_c2_a_segment_lives_and_dies(site: Site) {
+async fn a_segment_lives_and_dies(site: Site) {
     let mut rig = Rig::open(&site).await;
     rig.prove(|tx| tx.add(info(A, GROWING))).await;
     rig.prove(|tx| {
@@ -72,7 +72,7 @@ async fn a3_a4_a5_c2_a_segment_lives_and_dies(site: Site) {
     assert_eq!((rig.state(), rig.keys("meta/").await), (SegmentMeta::default(), vec![]));
 }
 
-async fn a3_a4_a5_fields_change_and_revert(site: Site) {
+async fn fields_change_and_revert(site: Site) {
     let mut rig = rig_with(&site, [SegmentInfo { is_importing: true, ..info(A, IMPORTING) }]).await;
     rig.prove(|tx| tx.set_imported_rows(A, 9)).await;
     rig.prove(|tx| {
@@ -111,7 +111,7 @@ async fn a3_a4_a5_fields_change_and_revert(site: Site) {
     );
 }
 
-async fn a3_a4_a5_many_segments_change_at_once(site: Site) {
+async fn many_segments_change_at_once(site: Site) {
     let mut rig = rig_with(&site, (1..=12).map(|id| info(SegmentId(id), GROWING))).await;
     let growing = Filter::new().states([GROWING]);
     assert_eq!(
@@ -131,16 +131,16 @@ async fn a3_a4_a5_many_segments_change_at_once(site: Site) {
     );
 }
 
-async fn b4_only_changed_keys_are_written(site: Site) {
+async fn only_changed_keys_are_written(site: Site) {
     let rig = rig_with(&site, [with_logs(info(A, GROWING), inserts(1, 10))]).await;
     let before = rig.kv.traffic().writes;
     rig.commit(|tx| tx.seal(A)).await;
     assert_eq!(rig.kv.traffic().writes - before, 2, "the record and the head");
     rig.commit(|tx| tx.add_logs(A, deletes(2, 1))).await;
-    assert_eq!(rig.kv.traffic().writes - before, 2 + 3, "those and one list");
+    assert_eq!(rig.kv.traffic().writes - before, 2 + 2, "then one list and the head");
 }
 
-async fn b4_an_overruled_update_writes_nothing(site: Site) {
+async fn an_overruled_update_writes_nothing(site: Site) {
     let rig = rig_with(&site, [with_logs(info(A, GROWING), inserts(1, 10))]).await;
     rig.commit_nothing(|tx| tx.update(A, |info| info.num_of_rows = 11)).await.unwrap();
     rig.meta.assume_allocated_until(Timestamp(9)).unwrap();

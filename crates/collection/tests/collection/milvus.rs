@@ -1,4 +1,4 @@
-//! Reading what Milvus leaves behind.
+//! What Milvus wrote, or can leave behind.
 
 use std::collections::BTreeMap;
 
@@ -9,9 +9,9 @@ use segmeta_model::{
     PartitionId, PartitionInfo, PartitionState, Stored, keys,
 };
 use segmeta_store::MetaStore;
-use segmeta_testkit::{Fixture, Rig, Site, assert_fails, on_each_backend};
+use segmeta_testkit::{Fixture, Site, assert_fails, on_each_backend};
 
-use crate::{ID, new, vector};
+use crate::{ID, Rig, new, vector};
 
 on_each_backend!(
     milvus_2_3_loads_as_its_api_described_it,
@@ -36,7 +36,7 @@ fn record(name: &str) -> CollectionInfo {
 
 async fn milvus_2_3_loads_as_its_api_described_it(site: Site) {
     Fixture::MILVUS_2_3.restore(&site.kv().await).await;
-    let state = Rig::<CollectionMeta>::open(&site).await.state();
+    let state = Rig::open(&site).await.state();
     for expected in Fixture::MILVUS_2_3.json("expected.json")["collections"].as_array().unwrap() {
         let [database, name] = ["db", "name"].map(|key| expected[key].as_str().unwrap());
         let found = state.by_name(database, name).unwrap();
@@ -83,27 +83,26 @@ async fn milvus_2_3_loads_as_its_api_described_it(site: Site) {
 
 async fn a_created_collection_has_the_records_that_milvus_wrote(site: Site) {
     Fixture::MILVUS_2_3.restore(&site.kv().await).await;
-    let rig = Rig::<CollectionMeta>::open(&site).await;
+    let rig = Rig::open(&site).await;
     let (before, keys) = (rig.state(), rig.keys("meta/root-coord/").await);
     let real = before.by_name("default", "indexed").unwrap();
     let (id, partition) = (real.id(), real.partitions().next().unwrap().partition_id);
     rig.commit(|tx| tx.drop_collection(id).and_then(|()| tx.remove(id))).await;
 
     let user_fields = real.schema().fields[2..].to_vec();
-    let mut copy = NewCollection {
-        start_positions: real.record().start_positions.clone(),
-        create_time: Some(real.record().create_time),
-        ..NewCollection::new(id, "indexed", user_fields, real.channels().to_vec(), partition)
-    };
+    let mut copy =
+        NewCollection::new(id, "indexed", user_fields, real.channels().to_vec(), partition);
+    copy.start_positions = real.record().start_positions.clone();
+    copy.create_time = Some(real.record().create_time);
     copy.schema.enable_dynamic_field = true;
-    rig.commit(|tx| tx.create_collection(copy)).await;
+    rig.commit(|tx| tx.add(copy)).await;
     assert_eq!(rig.state().changes_since(&before), []);
     assert_eq!(rig.keys("meta/root-coord/").await, keys);
 }
 
 async fn modern_records_load_and_tombstones_can_be_removed(site: Site) {
     Fixture::MODERN.restore(&site.kv().await).await;
-    let mut rig = Rig::<CollectionMeta>::open(&site).await;
+    let mut rig = Rig::open(&site).await;
     let state = rig.state();
     for expected in Fixture::MODERN.json("expected.json")["collections"].as_array().unwrap() {
         let found = state.by_name("default", expected["name"].as_str().unwrap()).unwrap();
@@ -124,7 +123,7 @@ async fn a_record_under_a_database_wins_over_a_legacy_one(site: Site) {
     plant(&site, keys::LEGACY_COLLECTION, "1", record("old").encode()).await;
     plant(&site, keys::DATABASE, "2", keys::TOMBSTONE.into()).await;
     plant(&site, "meta/root-coord/collection-alias/", "1", vec![0xFF]).await;
-    let mut rig = Rig::<CollectionMeta>::open(&site).await;
+    let mut rig = Rig::open(&site).await;
     assert_eq!(rig.state().by_name("default", "old").unwrap().database_id(), DatabaseId::DEFAULT);
     rig.prove(|tx| tx.set_properties(ID, [KeyValuePair::new("ttl", "1")])).await;
     assert!(rig.keys(keys::COLLECTION).await.is_empty());
@@ -145,7 +144,7 @@ async fn an_inline_record_is_served_and_can_gain_partitions(site: Site) {
     inline.partition_names = vec!["_default".into(), "red".into()];
     plant(&site, keys::LEGACY_COLLECTION, "1", inline.encode()).await;
     plant(&site, keys::FIELD, "1/999", vector(999, "hidden").encode()).await;
-    let mut rig = Rig::<CollectionMeta>::open(&site).await;
+    let mut rig = Rig::open(&site).await;
     assert_eq!(**rig.state().require(ID).unwrap().schema(), inline.schema);
     assert!(rig.state().is_partition_live(ID, PartitionId(3)));
 
@@ -159,11 +158,13 @@ async fn an_inline_record_is_served_and_can_gain_partitions(site: Site) {
 async fn remnants_are_neither_served_nor_inherited(site: Site) {
     plant(&site, keys::FIELD, "1/999", vector(999, "stale").encode()).await;
     plant(&site, keys::PARTITION, "1/7", keys::TOMBSTONE.into()).await;
-    let mut rig = Rig::<CollectionMeta>::open(&site).await;
+    // The new collection has this very field, so its key needs no write.
+    plant(&site, keys::FIELD, "1/101", vector(101, "vector").encode()).await;
+    let mut rig = Rig::open(&site).await;
     assert_fails!(rig.state().require(ID), NotFound);
     assert_eq!(rig.state().remnants().collect::<Vec<_>>(), [ID]);
     rig.prove(|tx| tx.remove_partition(ID, PartitionId(7))).await;
-    rig.prove(|tx| tx.create_collection(new(1, "books"))).await;
+    rig.prove(|tx| tx.add(new(1, "books"))).await;
     assert_eq!(rig.state().require(ID).unwrap().schema().fields.len(), 4);
 }
 
@@ -176,7 +177,7 @@ async fn unknown_fields_and_states_survive(site: Site) {
     plant(&site, keys::COLLECTION, "1/1", [&record("c").encode()[..], &field_1000].concat()).await;
     plant(&site, keys::PARTITION, "1/2", partition(2, PartitionState::Creating)).await;
     plant(&site, keys::PARTITION, "1/3", partition(3, PartitionState(77))).await;
-    let rig = Rig::<CollectionMeta>::open(&site).await;
+    let rig = Rig::open(&site).await;
     let result = rig.commit_nothing(|tx| tx.drop_partition(ID, PartitionId(3))).await;
     assert_fails!(result, IllegalTransition);
     rig.commit(|tx| {

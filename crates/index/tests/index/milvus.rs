@@ -1,9 +1,9 @@
-//! What Milvus wrote.
+//! What Milvus wrote, or can leave behind.
 
-use segmeta_model::{IndexState, KeyValuePair};
+use segmeta_model::{CollectionId, FieldIndex, IndexState, KeyValuePair, SegmentId, SegmentIndex};
 use segmeta_testkit::{Fixture, Site, on_each_backend};
 
-use super::*;
+use crate::{INDEX, Rig, ids};
 
 on_each_backend!(milvus_2_3_loads_to_what_it_reported, modern_records_keep_unknown_fields);
 
@@ -24,7 +24,7 @@ async fn milvus_2_3_loads_to_what_it_reported(site: Site) {
 
         for index in indexes {
             let name = index["index_name"].as_str().unwrap();
-            let stored = state.definitions_by_name(id, name).next().unwrap();
+            let stored = state.definition_by_name(id, name).unwrap();
             let info = &stored.index_info;
             let field = fields.iter().find(|field| field["name"] == index["field_name"]).unwrap();
             assert_eq!(index["indexID"], info.index_id.0);
@@ -45,13 +45,16 @@ async fn milvus_2_3_loads_to_what_it_reported(site: Site) {
 
             let mut again = stored.clone();
             again.index_info.index_id = INDEX;
-            assert_eq!(rig.commit_nothing(|tx| tx.create(again)).await.unwrap(), info.index_id);
+            assert_eq!(
+                rig.commit_nothing(|tx| tx.add_definition(again)).await.unwrap(),
+                info.index_id
+            );
         }
         let size: u64 = state.builds_by_collection(id).map(|build| build.serialize_size).sum();
-        assert_eq!(state.file_size(id), size);
+        assert_eq!(state.collection_file_size(id), size);
     }
     assert!(
-        state.all_deleted_definitions().any(|found| found.index_info.index_name == "first_try")
+        state.all_dropped_definitions().any(|found| found.index_info.index_name == "first_try")
     );
 }
 
@@ -61,13 +64,13 @@ async fn modern_records_keep_unknown_fields(site: Site) {
     let before = rig.state();
     assert_eq!((before.definitions().count(), before.builds().count()), (2, 12));
     assert_eq!(ids(before.builds_by_state(IndexState::InProgress)), [469260409241602557].into());
-    assert_eq!(before.file_size(CollectionId(469260409241600009)), 68_400_000);
+    assert_eq!(before.collection_file_size(CollectionId(469260409241600009)), 68_400_000);
     assert!(before.definitions().any(|found| !found.unknown.as_bytes().is_empty()));
     assert!(before.builds().any(|build| !build.unknown.as_bytes().is_empty()));
 
     rig.commit(|tx| {
         before.builds().try_for_each(|build| tx.cancel_build(build.build_id))?;
-        before.definitions().try_for_each(|found| tx.drop_index(found.index_info.index_id))
+        before.definitions().try_for_each(|found| tx.drop_definition(found.index_info.index_id))
     })
     .await;
     let after = rig.reopen().await.state();

@@ -1,14 +1,14 @@
-//! What a task must look like to be written.
+//! What a written task must satisfy. Loaded ones are taken as they are.
 
 use std::collections::HashSet;
 
 use segmeta_model::{CompactionTask, CompactionType, PartitionId, SegmentId};
 use segmeta_store::{Error, Result, Schema};
 
-use crate::CompactionTasks;
+use crate::schema::CompactionTasks;
 
 /// Refuses a task that is wrong whatever else is stored.
-pub(crate) fn new_task(task: &CompactionTask) -> Result<()> {
+pub(crate) fn check_new(task: &CompactionTask) -> Result<()> {
     task.channel.check()?;
     let spans_partitions =
         task.partition_id == PartitionId::ALL && task.r#type == CompactionType::LevelZero;
@@ -29,8 +29,8 @@ pub(crate) fn new_task(task: &CompactionTask) -> Result<()> {
 }
 
 /// Refuses a change to fields that are settled. The state is not looked at.
-pub(crate) fn change(old: &CompactionTask, new: &CompactionTask) -> Result<()> {
-    if !is_same_plan(old, new) {
+pub(crate) fn check_change(old: &CompactionTask, new: &CompactionTask) -> Result<()> {
+    if !is_repeat(old, new) {
         return Err(invalid(old, "its ids, type, channel and inputs cannot change"));
     }
     if old.tmp_segments == new.tmp_segments && old.result_segments == new.result_segments {
@@ -44,7 +44,7 @@ pub(crate) fn change(old: &CompactionTask, new: &CompactionTask) -> Result<()> {
 }
 
 /// Whether both describe the same work, however far each has got.
-pub(crate) fn is_same_plan(one: &CompactionTask, other: &CompactionTask) -> bool {
+pub(crate) fn is_repeat(one: &CompactionTask, other: &CompactionTask) -> bool {
     let ids = |task: &CompactionTask| {
         (task.plan_id, task.trigger_id, task.r#type, task.collection_id, task.partition_id)
     };

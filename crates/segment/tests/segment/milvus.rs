@@ -21,7 +21,7 @@ async fn milvus_2_3_loads_to_what_milvus_answered(site: Site) {
     fixture.restore(&site.kv().await).await;
     let state = Rig::open(&site).await.state();
     assert_eq!(
-        (state.len(), [FLUSHED, GROWING, DROPPED].map(|it| state.count(it))),
+        (state.len(), [FLUSHED, GROWING, DROPPED].map(|it| state.count_by_state(it))),
         (28, [12, 2, 14])
     );
 
