@@ -7,6 +7,7 @@ mod rig;
 #[cfg(feature = "s3")]
 mod s3;
 mod site;
+mod spy;
 
 pub use etcd::{Etcd, free_address};
 pub use fixture::Fixture;

@@ -6,6 +6,7 @@ use segmeta_kv::{Fault, FaultyKv, KeyRange, KvExt};
 use segmeta_model::{ManualClock, UnixNanos};
 use segmeta_store::{DEFAULT_ROOT, Error, Handle, MetaStore, Result, Store};
 
+use crate::spy::{Spy, Written};
 use crate::{Site, assert_fails};
 
 /// The time at which every rig's clock starts: the first moment of 2027.
@@ -21,6 +22,7 @@ pub struct Rig<D> {
     pub clock: ManualClock,
     /// Where it is stored.
     pub site: Site,
+    written: Written,
 }
 
 impl<D: MetaStore + PartialEq + Debug> Rig<D> {
@@ -30,12 +32,14 @@ impl<D: MetaStore + PartialEq + Debug> Rig<D> {
     }
 
     async fn start(site: Site, clock: ManualClock, displaces: bool) -> Self {
-        let kv = FaultyKv::new(site.kv().await);
+        let written = Written::default();
+        let kv = FaultyKv::new(Spy { inner: site.kv().await, written: written.clone() });
         if displaces {
             kv.ignore_locks();
         }
         let store = Store::builder().with::<D>().clock(clock.clone()).open(kv.clone()).await;
-        Self { meta: store.and_then(|store| store.handle()).expect("opening"), kv, clock, site }
+        let meta = store.and_then(|store| store.handle()).expect("opening");
+        Self { meta, kv, clock, site, written }
     }
 
     /// The durable state.
@@ -56,10 +60,9 @@ impl<D: MetaStore + PartialEq + Debug> Rig<D> {
             .collect()
     }
 
-    /// Closes the store and its backend, opens both again, and checks that the state is the same
-    /// (scenario E4).
+    /// Closes the store and its backend, opens both again, and checks that the state is the same.
     pub async fn reopen(self) -> Self {
-        let (before, Self { meta, kv, clock, site }) = (self.state(), self);
+        let (before, Self { meta, kv, clock, site, .. }) = (self.state(), self);
         meta.store().clone().close().await;
         drop((meta, kv));
         let rig = Self::start(site, clock, false).await;
@@ -84,15 +87,15 @@ impl<D: MetaStore + PartialEq + Debug> Rig<D> {
     }
 
     /// [`prove_once`](Self::prove_once), and then shows that repeating the change succeeds and
-    /// writes nothing (scenarios B4 and C2).
+    /// writes nothing.
     pub async fn prove<T>(&mut self, edit: impl Fn(&mut D::Editor<'_>) -> Result<T>) -> T {
         let output = self.prove_once(&edit).await;
         self.commit_nothing(&edit).await.expect("repeating");
         output
     }
 
-    /// Commits a change after trying it against a refusal (scenario A3), a late request (A4) and
-    /// a takeover (A5). It then gets through with its reply lost (A4), and must load again (E4).
+    /// Commits a change after trying it against a refusal, a late request and a takeover. It then
+    /// gets through with its reply lost, must write only keys that it changes, and must load again.
     ///
     /// The takeover replaces [`meta`](Self::meta), and with it all memory-only state.
     pub async fn prove_once<T>(&mut self, edit: impl Fn(&mut D::Editor<'_>) -> Result<T>) -> T {
@@ -109,6 +112,10 @@ impl<D: MetaStore + PartialEq + Debug> Rig<D> {
         assert_eq!(self.state(), before, "a failed commit was stored");
         drop(replaced);
 
+        let everything = || KeyRange::prefix(DEFAULT_ROOT);
+        let old = self.kv.read(everything()).await.expect("reading");
+        self.written.lock().clear();
+
         // If the reply that is lost is that of an unsealed journal part, the commit fails cleanly.
         self.kv.inject(Fault::LoseReply);
         let output = match self.meta.commit(&edit).await {
@@ -116,6 +123,12 @@ impl<D: MetaStore + PartialEq + Debug> Rig<D> {
             result => result.expect("committing"),
         };
         assert_ne!(self.state(), before, "the change changed nothing");
+        let written = std::mem::take(&mut *self.written.lock());
+        let new = self.kv.read(everything()).await.expect("reading");
+        let engine = format!("{DEFAULT_ROOT}/segmeta/store/");
+        for key in written.iter().filter(|key| !key.starts_with(engine.as_bytes())) {
+            assert!(old.get(key) != new.get(key), "{} was written unchanged", key.escape_ascii());
+        }
         let reader =
             Store::builder().with::<D>().open_read_only(self.kv.clone()).await.expect("reading");
         assert_eq!(
