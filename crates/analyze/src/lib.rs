@@ -1,7 +1,7 @@
 //! Analyze tasks: the jobs that find centroids before a clustering by a vector field.
 //!
-//! [`AnalyzeMeta`] answers queries and [`AnalyzeEditor`] makes durable changes. Only the worker on a
-//! task's latest attempt can end it.
+//! [`AnalyzeMeta`] answers queries and [`AnalyzeEditor`] makes durable changes. Only the worker on
+//! a task's latest attempt can end it.
 //!
 //! ```
 //! use segmeta_analyze::{AnalyzeMeta, MetaStore};

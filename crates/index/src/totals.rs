@@ -77,7 +77,8 @@ impl IndexMeta {
         self.totals.sizes.get(&collection).map_or(0, saturate)
     }
 
-    /// The [`collection_file_size`](Self::collection_file_size) of each collection for which it is not zero.
+    /// The [`collection_file_size`](Self::collection_file_size) of each collection for which it
+    /// is not zero.
     pub fn file_size_by_collection(&self) -> impl Iterator<Item = (CollectionId, u64)> {
         self.totals.sizes.iter().map(|(collection, size)| (*collection, saturate(size)))
     }

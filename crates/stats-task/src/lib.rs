@@ -1,7 +1,7 @@
 //! Stats tasks: the jobs that sort a flushed segment, or build its text, BM25 or JSON statistics.
 //!
-//! [`StatsTaskMeta`] answers queries and [`StatsTaskEditor`] makes durable changes. A segment has one
-//! task of each kind, and an unfinished sort holds its input.
+//! [`StatsTaskMeta`] answers queries and [`StatsTaskEditor`] makes durable changes. A segment has
+//! one task of each kind, and an unfinished sort holds its input.
 //!
 //! ```
 //! use segmeta_stats_task::kv::MemoryKv;
