@@ -30,25 +30,27 @@ struct Stored {
     leased: bool,
 }
 
-/// Checks and loads a backup, or the output of `etcdctl get --prefix "" -w json`.
-pub async fn open(path: impl AsRef<Path>) -> Result<Archive> {
-    let path = path.as_ref().to_owned();
-    blocking(|| {
-        let (mut source, mut keys) = (Source::open(path)?, BTreeMap::new());
-        let revision = source.read(&mut |Entry { key, value, leased }, _| {
-            match value {
-                Some(value) => keys.insert(key.to_vec(), Stored { value: value.into(), leased }),
-                None => keys.remove(key),
-            };
-            Ok(())
-        })?;
-        Ok(Archive { root: source.root().map(String::from), revision, keys: Arc::new(keys) })
-    })
-    .await
-}
-
 impl Archive {
-    /// The root path that a backup was taken of. For a dump, see [`roots`](crate::roots).
+    /// Checks and loads a backup, or the output of `etcdctl get --prefix "" -w json`.
+    pub async fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref().to_owned();
+        blocking(|| {
+            let (mut source, mut keys) = (Source::open(path)?, BTreeMap::new());
+            let revision = source.read(&mut |Entry { key, value, leased }, _| {
+                match value {
+                    Some(value) => {
+                        keys.insert(key.to_vec(), Stored { value: value.into(), leased })
+                    }
+                    None => keys.remove(key),
+                };
+                Ok(())
+            })?;
+            Ok(Self { root: source.root().map(String::from), revision, keys: Arc::new(keys) })
+        })
+        .await
+    }
+
+    /// The root path that a backup was taken of. For a dump, see [`find_roots`](crate::find_roots).
     pub fn root(&self) -> Option<&str> {
         self.root.as_deref()
     }

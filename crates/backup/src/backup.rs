@@ -7,22 +7,21 @@ use std::path::Path;
 use futures::TryStreamExt;
 use segmeta_kv::{Kv, Page, Revision};
 use segmeta_store::{Error, Root};
-use serde::Serialize;
 use tokio::sync::mpsc;
 
 use crate::format::{Encoder, MAGIC};
 use crate::source::first_bytes;
-use crate::{BackupError, Progress, Result, blocking, roots};
+use crate::{BackupError, Progress, Result, blocking, find_roots};
 
 /// Lets the scan go on while a page is being compressed.
 const PAGES_AHEAD: usize = 2;
 
 /// What a backup holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BackedUp {
     /// The backend's revision that it shows.
-    pub revision: u64,
+    pub revision: Revision,
     /// The keys that were scanned, leased ones included.
     pub keys: u64,
     /// The changes that follow them, if the scan lost its first revision.
@@ -77,7 +76,7 @@ async fn scan(
         }
         let count = if page.holds_changes() { &mut summary.changes } else { &mut summary.keys };
         *count += page.iter().len() as u64;
-        summary.revision = page.revision().0;
+        summary.revision = page.revision();
         writer.send(Message::Page(page)).await.map_err(|_| BackupError::Cancelled)?;
         progress(Progress { keys: summary.keys, total: None });
     }
@@ -86,10 +85,10 @@ async fn scan(
     }
     if !has_keys {
         // A user who may read only one root still learns that it is empty.
-        let found = roots(kv).await.unwrap_or_default();
+        let found = find_roots(kv).await.unwrap_or_default();
         return Err(BackupError::EmptyRoot { root: root.path().into(), found });
     }
-    let finish = Message::Finish(Revision(summary.revision));
+    let finish = Message::Finish(summary.revision);
     writer.send(finish).await.map_err(|_| BackupError::Cancelled)?;
     Ok(summary)
 }

@@ -3,6 +3,7 @@
 //! - A [`backup`] shows one revision, and its file appears only once it is whole and synced.
 //! - A [`restore`] checks the whole file first. Until its last write the root cannot be opened.
 //! - Both stream, in bounded memory, and work on any backend, so together they move a store.
+//! - An [`Archive`] opens either kind of file in place, as a read-only backend.
 //!
 //! ```
 //! use segmeta_backup::{backup, restore};
@@ -33,13 +34,12 @@ mod roots;
 mod source;
 mod survey;
 
-pub use archive::{Archive, open};
+pub use archive::Archive;
 pub use backup::{BackedUp, backup};
 pub use error::{BackupError, Result};
 pub use progress::Progress;
-pub use restore::{Restored, restore};
-pub use roots::roots;
-pub use segmeta_coordinator::ADOPTION_KEY;
+pub use restore::{RestorePlan, Restored, restore};
+pub use roots::find_roots;
 
 /// Runs file work off the async threads. It starts at once.
 fn blocking<T: Send + 'static>(

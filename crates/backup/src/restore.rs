@@ -1,12 +1,12 @@
 //! Restoring a backup or a dump.
 
+use std::fmt;
 use std::path::Path;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use segmeta_kv::{Guard, Kv, KvError, KvExt, Limits, Txn, Write};
 use segmeta_model::keys;
 use segmeta_store::{Error, Root};
-use serde::Serialize;
 use tokio::sync::mpsc;
 
 use crate::source::Source;
@@ -18,7 +18,7 @@ const COMMITS_IN_FLIGHT: usize = 4;
 const BATCH_BYTES: usize = 4 << 20;
 
 /// What a restore did.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Restored {
     /// The root path that the keys have in the file.
@@ -34,7 +34,7 @@ pub struct Restored {
 /// Fills the empty `root` from a backup, or from the output of `etcdctl get --prefix "" -w json`.
 ///
 /// A backup may be of another root. Of a dump, `root` is taken, or else the only root in it. Leased
-/// keys and [`ADOPTION_KEY`](crate::ADOPTION_KEY) are left out, and a half-applied commit is finished.
+/// keys and [`ADOPTION_KEY`](segmeta_coordinator::ADOPTION_KEY) are left out, and a half-applied commit is finished.
 ///
 /// Nothing is written unless the whole file is sound, and neither an owner nor a Milvus is running.
 /// It is not atomic: if it fails or is dropped midway, opening the root fails with
@@ -44,20 +44,46 @@ pub async fn restore(
     kv: &dyn Kv,
     root: &str,
     path: impl AsRef<Path>,
-    mut progress: impl FnMut(Progress),
+    progress: impl FnMut(Progress),
 ) -> Result<Restored> {
-    let (root, path) = (Root::new(root)?, path.as_ref().to_owned());
-    let wanted = root.path().to_owned();
-    let (source, survey) = blocking(move || {
-        let mut source = Source::open(path)?;
-        Survey::of(&mut source, &wanted).map(|survey| (source, survey))
-    })
-    .await?;
-    let run = Run::new(kv, &root, &survey)?;
-    let lock = root.lock(kv).await?;
-    let restored = run.restore(source, survey, &mut progress).await;
-    lock.release().await;
-    restored
+    RestorePlan::new(root, path).await?.apply(kv, progress).await
+}
+
+/// A [`restore`] in two steps, for a caller that creates its backend only once the file is accepted.
+pub struct RestorePlan {
+    root: Root,
+    source: Source,
+    survey: Survey,
+}
+
+impl RestorePlan {
+    /// Reads and checks the whole file, for a restore into `root`.
+    pub async fn new(root: &str, path: impl AsRef<Path>) -> Result<Self> {
+        let (root, path) = (Root::new(root)?, path.as_ref().to_owned());
+        blocking(move || {
+            let mut source = Source::open(path)?;
+            Survey::of(&mut source, root.path()).map(|survey| Self { root, source, survey })
+        })
+        .await
+    }
+
+    /// Reads the file again and writes its keys, with the guarantees of [`restore`].
+    pub async fn apply(self, kv: &dyn Kv, mut progress: impl FnMut(Progress)) -> Result<Restored> {
+        let run = Run::new(kv, &self.root, &self.survey)?;
+        let lock = self.root.lock(kv).await?;
+        let restored = run.restore(self.source, self.survey, &mut progress).await;
+        lock.release().await;
+        restored
+    }
+}
+
+impl fmt::Debug for RestorePlan {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("RestorePlan")
+            .field("file", &self.source.path)
+            .finish_non_exhaustive()
+    }
 }
 
 /// One attempt at a restore.

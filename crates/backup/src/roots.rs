@@ -18,7 +18,7 @@ const PATIENCE: usize = 20_000;
 ///
 /// A scan stops at the first page that shows a root, and the next one leaves that root's metadata
 /// out. The work is bounded, so a root among very many foreign keys can be missed.
-pub async fn roots(kv: &dyn Kv) -> Result<Vec<String>, KvError> {
+pub async fn find_roots(kv: &dyn Kv) -> Result<Vec<String>, KvError> {
     let (mut roots, mut passed) = (BTreeSet::new(), BTreeSet::new());
     'scans: for _ in 0..MAX_SCANS {
         let (mut pages, mut foreign) = (kv.scan(ranges_without(&passed)).await?, 0);

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hasher;
 
+use segmeta_coordinator::ADOPTION_KEY;
 use segmeta_kv::{Entry, Write};
 use segmeta_store::{Error, Root};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::roots::root_of;
 use crate::source::{Origin, Source};
-use crate::{ADOPTION_KEY, BackupError, Result};
+use crate::{BackupError, Result};
 
 /// What the first reading of a file found under one root.
 pub(crate) struct Survey {

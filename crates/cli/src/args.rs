@@ -63,59 +63,45 @@ pub(crate) enum Command {
 // Addresses are plain text here and no variable's value is shown: clap would echo a password.
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
+#[command(mut_args = |option| option.global(true).hide_env_values(true))]
 pub(crate) struct Options {
     /// A RocksDB directory, etcd://HOST:PORT[,HOST:PORT], or a backup or dump to read
-    #[arg(long, global = true, env = "SEGMETA_STORE", hide_env_values = true)]
+    #[arg(long, env = "SEGMETA_STORE")]
     pub(crate) store: Option<PathBuf>,
     /// Milvus's etcd.rootPath
-    #[arg(long, global = true, env = "SEGMETA_ROOT_PATH", hide_env_values = true)]
-    #[arg(default_value = segmeta_store::DEFAULT_ROOT)]
+    #[arg(long, env = "SEGMETA_ROOT_PATH", default_value = segmeta_store::DEFAULT_ROOT)]
     pub(crate) root_path: String,
     /// The folder that holds insert_log: a directory or s3://BUCKET/PREFIX
-    #[arg(long, global = true, env = "SEGMETA_OBJECTS", hide_env_values = true)]
+    #[arg(long, env = "SEGMETA_OBJECTS")]
     pub(crate) objects: Option<PathBuf>,
     /// How to print
-    #[arg(long, global = true, env = "SEGMETA_FORMAT", hide_env_values = true)]
-    #[arg(default_value = "table", ignore_case = true)]
+    #[arg(long, env = "SEGMETA_FORMAT", default_value = "table", ignore_case = true)]
     pub(crate) format: Format,
     /// The etcd user
-    #[arg(long, global = true, env = "SEGMETA_USER", hide_env_values = true)]
+    #[arg(long, env = "SEGMETA_USER")]
     pub(crate) user: Option<String>,
     /// That user's password; prefer the variable, as others can see arguments
-    #[arg(long, global = true, env = "SEGMETA_PASSWORD", hide_env_values = true)]
-    #[arg(allow_hyphen_values = true)]
+    #[arg(long, env = "SEGMETA_PASSWORD", allow_hyphen_values = true)]
     pub(crate) password: Option<String>,
     /// Reach etcd over TLS, trusting the system's authorities; any --tls-* option implies it
-    #[arg(long, global = true, env = "SEGMETA_TLS", hide_env_values = true)]
-    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "SEGMETA_TLS", value_parser = clap::builder::BoolishValueParser::new())]
     pub(crate) tls: bool,
     /// The authority that signed etcd's certificate (PEM)
-    #[arg(
-        long,
-        global = true,
-        env = "SEGMETA_TLS_CA",
-        hide_env_values = true,
-        value_name = "FILE"
-    )]
+    #[arg(long, env = "SEGMETA_TLS_CA", value_name = "FILE")]
     pub(crate) tls_ca: Option<PathBuf>,
     /// This client's certificate (PEM)
-    #[arg(long, global = true, env = "SEGMETA_TLS_CERT", hide_env_values = true)]
-    #[arg(value_name = "FILE")]
+    #[arg(long, env = "SEGMETA_TLS_CERT", value_name = "FILE")]
     pub(crate) tls_cert: Option<PathBuf>,
     /// That certificate's private key (PEM)
-    #[arg(long, global = true, env = "SEGMETA_TLS_KEY", hide_env_values = true)]
-    #[arg(value_name = "FILE")]
+    #[arg(long, env = "SEGMETA_TLS_KEY", value_name = "FILE")]
     pub(crate) tls_key: Option<PathBuf>,
     /// The name in etcd's certificate, if it is not the host's
-    #[arg(long, global = true, env = "SEGMETA_TLS_SERVER_NAME", hide_env_values = true)]
-    #[arg(value_name = "NAME")]
+    #[arg(long, env = "SEGMETA_TLS_SERVER_NAME", value_name = "NAME")]
     pub(crate) tls_server_name: Option<String>,
     /// The address of an S3 service other than Amazon's, such as MinIO
-    #[arg(long, global = true, env = "SEGMETA_S3_ENDPOINT", hide_env_values = true)]
-    #[arg(value_name = "URL")]
+    #[arg(long, env = "SEGMETA_S3_ENDPOINT", value_name = "URL")]
     pub(crate) s3_endpoint: Option<String>,
     /// The bucket's region
-    #[arg(long, global = true, env = "SEGMETA_S3_REGION", hide_env_values = true)]
-    #[arg(value_name = "REGION")]
+    #[arg(long, env = "SEGMETA_S3_REGION", value_name = "REGION")]
     pub(crate) s3_region: Option<String>,
 }

@@ -1,16 +1,13 @@
 //! `segmeta backup` and `segmeta restore`.
 
-mod vacancy;
-
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use segmeta_backup::Progress;
+use segmeta_backup::{Progress, RestorePlan};
 
 use crate::args::Options;
 use crate::output::{Cell, Output, set_length, spinner};
-use crate::source::{Access, Place, Source};
-use vacancy::Vacancy;
+use crate::source::{Access, Source};
 
 pub(crate) async fn save(file: &Path, options: &Options, out: &mut Output) -> Result<()> {
     ensure!(file != Path::new("-"), "a backup goes to a file, not to standard output; name one");
@@ -20,7 +17,7 @@ pub(crate) async fn save(file: &Path, options: &Options, out: &mut Output) -> Re
     let row = [
         Cell::text(file.display()),
         Cell::text(&source.root),
-        Cell::id(saved.revision),
+        Cell::id(saved.revision.0),
         Cell::count(saved.keys),
         Cell::bytes(saved.file_bytes),
     ];
@@ -29,18 +26,12 @@ pub(crate) async fn save(file: &Path, options: &Options, out: &mut Output) -> Re
 
 pub(crate) async fn restore(file: &Path, options: &Options, out: &mut Output) -> Result<()> {
     ensure!(file.is_file(), "{} is not a file", file.display());
-    let vacancy = options.store.as_deref().and_then(Vacancy::at);
+    // Opening creates a directory, so the file is checked first.
+    let checking = spinner("Checking");
+    let plan = RestorePlan::new(&options.root_path, file).await?;
+    drop(checking);
     let target = Source::open(options, Access::Create).await?;
-    let outcome =
-        segmeta_backup::restore(&*target.kv, &target.root, file, progress("Restoring")).await;
-    if outcome.is_err()
-        && let (Some(vacancy), Place::Directory(_)) = (vacancy, &target.place)
-        && target.has_keys("").await == Ok(false)
-    {
-        // While it is open, no other process can have begun to use it.
-        vacancy.clear();
-    }
-    let restored = outcome?;
+    let restored = plan.apply(&*target.kv, progress("Restoring")).await?;
     let row = [
         Cell::text(restored.from_root),
         Cell::text(&target.root),

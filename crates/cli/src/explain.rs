@@ -1,5 +1,8 @@
 //! Words an error for the operator.
 
+use std::any::Any;
+
+use anyhow::anyhow;
 use segmeta_backup::BackupError;
 use segmeta_kv::KvError;
 use segmeta_repair::RepairError;
@@ -17,6 +20,12 @@ pub(crate) fn explain(error: &anyhow::Error) -> String {
         Some(advice) => format!("{text}; {advice}"),
         None => text,
     }
+}
+
+/// Makes an error of a panic that nothing caught.
+pub(crate) fn internal_error(panic: &(dyn Any + Send)) -> anyhow::Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    anyhow!("a bug in segmeta: {}", text.or(panic.downcast_ref().copied()).unwrap_or("no message"))
 }
 
 /// The libraries know no commands, so their errors cannot name any.

@@ -18,13 +18,14 @@ mod status;
 mod watch;
 
 use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use crate::args::{Cli, Command};
-use crate::explain::explain;
+use crate::explain::{explain, internal_error};
 use crate::output::{Output, note};
 
 const FOUND_ERRORS: u8 = 1;
@@ -32,13 +33,14 @@ const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        let runtime = tokio::runtime::Runtime::new()?;
         let outcome = runtime.block_on(run(cli));
         // A name lookup that hangs must not hold up the exit.
         runtime.shutdown_background();
         outcome
-    });
-    outcome.unwrap_or_else(|error| {
+    }));
+    outcome.unwrap_or_else(|panic| Err(internal_error(&*panic))).unwrap_or_else(|error| {
         note(format_args!("error: {}", explain(&error)));
         ExitCode::from(FAILED)
     })

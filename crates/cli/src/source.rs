@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use futures::TryStreamExt;
+use segmeta_backup::{Archive, find_roots};
 use segmeta_collection::{Collection, CollectionMeta};
 use segmeta_coordinator::{Config, Meta, MetaSnapshot, Occupants};
 use segmeta_kv::{KeyRange, Kv, KvError, Revision};
 use segmeta_kv_etcd::EtcdKv;
 use segmeta_kv_rocksdb::RocksKv;
 use segmeta_model::CollectionId;
-use segmeta_store::{Builder, Store};
+use segmeta_store::{Builder, Root, Store};
 
 use crate::args::Options;
 use crate::output::spinner;
@@ -58,8 +59,7 @@ impl Source {
     }
 
     pub(crate) async fn open(options: &Options, access: Access) -> Result<Self> {
-        let root = options.root_path.trim_end_matches('/').to_owned();
-        ensure!(!root.is_empty(), "--root-path is empty");
+        let root = Root::new(&options.root_path)?.path().to_owned();
         let place = Place::of(options)?;
         let kv: Arc<dyn Kv> = match (&place, access) {
             (Place::Etcd(config), _) => Arc::new(EtcdKv::connect(*config.clone()).await?),
@@ -72,7 +72,7 @@ impl Source {
             (Place::Directory(path), Access::Create) => Arc::new(RocksKv::open(path)?),
             (Place::File(path), Access::Read) => {
                 let _progress = spinner("Reading");
-                Arc::new(segmeta_backup::open(path).await?)
+                Arc::new(Archive::open(path).await?)
             }
             (Place::File(path), _) => bail!(
                 "{} is a file, which can only be read; restore it into a directory or etcd first",
@@ -169,7 +169,7 @@ impl Source {
                 return Ok(());
             }
         }
-        let others = match segmeta_backup::roots(&*self.kv).await {
+        let others = match find_roots(&*self.kv).await {
             Ok(roots) if roots.is_empty() => "the store has no other root".into(),
             Ok(roots) => format!("set --root-path to one of: {}", roots.join(", ")),
             Err(error) => format!("the other roots cannot be listed: {error}"),
@@ -178,7 +178,7 @@ impl Source {
     }
 
     /// Whether any key of the backend begins with `prefix`.
-    pub(crate) async fn has_keys(&self, prefix: &str) -> Result<bool, KvError> {
+    async fn has_keys(&self, prefix: &str) -> Result<bool, KvError> {
         let mut pages = self.kv.scan(vec![KeyRange::prefix(prefix)]).await?;
         while let Some(page) = pages.try_next().await? {
             if page.iter().len() > 0 {

@@ -42,8 +42,11 @@ pub(crate) async fn run(options: &Options, out: &mut Output) -> Result<()> {
         return out.event(&columns, &totals);
     }
     let mut object = json!(Object(&columns, &totals));
-    object["segments_by_state"] =
-        status.segments.iter().map(|(state, count)| (state.to_string(), *count)).collect();
+    object["segments_by_state"] = status
+        .segments
+        .iter()
+        .map(|(state, count)| json!({ "state": state, "count": count }))
+        .collect();
     object["indexes"] = (status.indexes.iter())
         .map(|(id, progress)| {
             json!({

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use segmeta_kv::{KeyRange, Kv, KvError};
+use segmeta_kv::{KeyRange, Kv};
 use segmeta_model::{
     Attempt, Channel, IndexId, IndexState, JobState, SegmentState, Timestamp, UnixSeconds, keys,
 };
 use segmeta_segment::Usage;
+use segmeta_store::{Result, Root};
 
 use crate::{Garbage, GarbagePolicy, IndexProgress, MetaSnapshot, Subject};
 
@@ -16,7 +17,6 @@ use crate::{Garbage, GarbagePolicy, IndexProgress, MetaSnapshot, Subject};
 const PATIENCE: Duration = Duration::from_secs(3600);
 /// The attempt from which a task that records no time counts as stuck.
 const MANY_ATTEMPTS: Attempt = Attempt(3);
-const OWNER_LOCK: &str = "segmeta/store/owner";
 
 /// What an operator looks at first.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub struct Status {
     pub indexes: Vec<(IndexId, IndexProgress)>,
     /// How far each checkpoint is behind, furthest first. Dropped channels are left out.
     pub lags: Vec<(Channel, Duration)>,
-    /// Unfinished tasks that are past their timeout, an hour old, or on their third attempt.
+    /// Unfinished tasks that are past their timeout, an hour old, or at attempt 3 or later.
     pub stuck: Vec<StuckTask>,
     /// The records that garbage collection would remove now.
     pub garbage_records: usize,
@@ -149,17 +149,15 @@ pub struct Occupants {
 
 impl Occupants {
     /// Looks, and writes nothing.
-    pub async fn read(kv: &dyn Kv, root: &str) -> Result<Self, KvError> {
-        let key = |relative| format!("{}/{relative}", root.trim_end_matches('/'));
-        let (sessions, lock) = (key(keys::SESSION), key(OWNER_LOCK));
-        let mut pages = kv.scan(vec![KeyRange::prefix(&*sessions), KeyRange::key(lock)]).await?;
+    pub async fn read(kv: &dyn Kv, root: &str) -> Result<Self> {
+        let root = Root::new(root)?;
+        let (sessions, lock) = (root.key(keys::SESSION), root.owner_lock());
+        let ranges = vec![KeyRange::prefix(&*sessions), KeyRange::key(lock)];
+        let pages: Vec<_> = kv.scan(ranges).await?.try_collect().await?;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        let (mut occupants, mut all) = (Self::default(), Vec::new());
-        while let Some(page) = pages.try_next().await? {
-            all.push(page);
-        }
-        for entry in all.iter().flat_map(|page| page.iter()).filter(|entry| entry.leased) {
-            match entry.key.strip_prefix(sessions.as_bytes()) {
+        let mut occupants = Self::default();
+        for entry in pages.iter().flat_map(|page| page.iter()).filter(|entry| entry.leased) {
+            match entry.key.strip_prefix(sessions.as_slice()) {
                 Some(name) => occupants.milvus.push(text(name)),
                 None => occupants.owner = entry.value.map(text),
             }

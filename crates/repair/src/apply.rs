@@ -10,36 +10,38 @@ use segmeta_store::{Builder, Error, Order, Root, Store};
 use crate::undo_file::{Bytes, KeyChange, UndoFile};
 use crate::{Plan, RepairError, Result};
 
-/// Saves a new undo file, then makes all of the plan's writes in one commit.
-///
-/// It becomes the owner of the plan's root meanwhile, so close any owner first. It refuses if the
-/// metadata has changed since the plan was made. If the outcome is unknown, or the future is
-/// dropped, the undo file stays, and [`undo`](crate::undo) is safe either way. An empty plan does
-/// nothing, and saves no file.
-pub async fn apply(kv: impl Kv, plan: &Plan, undo_file: impl AsRef<Path>) -> Result<()> {
-    let (kv, path) = (Arc::new(kv), undo_file.as_ref());
-    let root = Root::new(plan.base.store.root())?;
-    if plan.is_empty() {
-        return Ok(());
+impl Plan {
+    /// Saves a new undo file, then makes all of the plan's writes in one commit.
+    ///
+    /// It becomes the owner of the plan's root meanwhile, so close any owner first. It refuses if the
+    /// metadata has changed since the plan was made. If the outcome is unknown, or the future is
+    /// dropped, the undo file stays, and [`undo`](crate::undo) is safe either way. An empty plan does
+    /// nothing, and saves no file.
+    pub async fn apply(&self, kv: impl Kv, undo_file: impl AsRef<Path>) -> Result<()> {
+        let (kv, path) = (Arc::new(kv), undo_file.as_ref());
+        let root = Root::new(self.base.store.root())?;
+        if self.is_empty() {
+            return Ok(());
+        }
+        if !self.base.store.conflicting_journal().is_empty() {
+            return discard_journal(kv, &root, self, path).await;
+        }
+        let store = builder(&root).open(kv.clone()).await?;
+        let applied = async {
+            require_unchanged(&store, self)?;
+            let changes = changes(&*kv, &root, self.writes().collect()).await?;
+            UndoFile { root: root.path().into(), changes, given_up: Vec::new() }.save(path)?;
+            commit(&store, self.writes.clone()).await.inspect_err(|error| {
+                if !matches!(error, RepairError::Store(Error::OutcomeUnknown(_))) {
+                    // It describes nothing that happened, and would stand in the way of another try.
+                    let _ = std::fs::remove_file(path);
+                }
+            })
+        }
+        .await;
+        store.close().await;
+        applied
     }
-    if !plan.base.store.conflicting_journal().is_empty() {
-        return discard_journal(kv, &root, plan, path).await;
-    }
-    let store = builder(&root).open(kv.clone()).await?;
-    let applied = async {
-        require_unchanged(&store, plan)?;
-        let changes = changes(&*kv, &root, plan.writes().collect()).await?;
-        UndoFile { root: root.path().into(), changes, given_up: Vec::new() }.save(path)?;
-        commit(&store, plan.writes.clone()).await.inspect_err(|error| {
-            if !matches!(error, RepairError::Store(Error::OutcomeUnknown(_))) {
-                // It describes nothing that happened, and would stand in the way of another try.
-                let _ = std::fs::remove_file(path);
-            }
-        })
-    }
-    .await;
-    store.close().await;
-    applied
 }
 
 /// Taking ownership is what discards it, so the file is saved first.

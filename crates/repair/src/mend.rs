@@ -10,7 +10,7 @@ use segmeta_store::Result;
 
 use crate::plan::{Draft, undecodable_under};
 use crate::removal::names_segment;
-use crate::{Action, Left, Plan};
+use crate::{Action, Plan, Unmended};
 
 impl Plan {
     /// Mends what [`check`](MetaSnapshot::check) finds, where that can lose no row:
@@ -19,7 +19,7 @@ impl Plan {
     /// - removes the older of two stats tasks, and pointers to partition stats that are gone;
     /// - drops a compacted segment whose children are live.
     ///
-    /// Every other error and warning is [left](Self::left), with the reason.
+    /// Every other error and warning is left [unmended](Self::unmended), with the reason.
     pub fn mend(meta: &Meta) -> crate::Result<Self> {
         Self::draft(meta, |draft| {
             // Half a commit looks like damage, so the journal is settled first.
@@ -30,9 +30,9 @@ impl Plan {
             }
             let report = MetaSnapshot::of(&draft.tx.snapshot(), draft.base.taken_at)?.check();
             let grave = report.findings.into_iter().filter(|it| it.severity > Severity::Info);
-            draft
-                .left
-                .extend(grave.map(|finding| Left { reason: why_left(finding.kind), finding }));
+            draft.unmended.extend(
+                grave.map(|finding| Unmended { reason: why_unmended(finding.kind), finding }),
+            );
             Ok(())
         })
     }
@@ -69,7 +69,7 @@ fn fault_of(meta: &MetaSnapshot, build: &SegmentIndex) -> Option<&'static str> {
 fn mend_stats(draft: &mut Draft<'_, '_>) -> Result<()> {
     let meta = draft.base;
     let replaced = meta.stats_tasks.iter().filter(|task| {
-        let newest = meta.stats_tasks.for_segment(task.segment_id, task.sub_job_type);
+        let newest = meta.stats_tasks.current(task.segment_id, task.sub_job_type);
         newest.is_some_and(|newest| newest.task_id != task.task_id)
     });
     for id in sorted(replaced.map(|task| task.task_id)) {
@@ -121,7 +121,7 @@ fn is_replaced(meta: &MetaSnapshot, parent: &Segment) -> bool {
         && children().all(takes_over)
 }
 
-fn why_left(kind: Kind) -> &'static str {
+fn why_unmended(kind: Kind) -> &'static str {
     match kind {
         Kind::Undecodable => {
             "it may be the only record of live rows, so it is removed only by name"

@@ -5,23 +5,20 @@ use std::fmt;
 use segmeta_coordinator::{Finding, Meta, MetaSnapshot, Subject};
 use segmeta_kv::Write;
 use segmeta_store::{Error, Order, Tx};
-use serde::Serialize;
 
 use crate::Result;
 
-/// A repair that has been worked out, down to its bytes, but not [applied](crate::apply).
-#[derive(Clone, Debug, Serialize)]
+/// A repair that has been worked out, down to its bytes, but not [applied](Self::apply).
+#[derive(Clone, Debug)]
 pub struct Plan {
     steps: Vec<Step>,
-    left: Vec<Left>,
-    #[serde(skip)]
+    unmended: Vec<Unmended>,
     pub(crate) writes: Vec<(Order, Write)>,
-    #[serde(skip)]
     pub(crate) base: MetaSnapshot,
 }
 
 /// One thing that a plan does.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Step {
     /// What is done.
@@ -33,8 +30,7 @@ pub struct Step {
 }
 
 /// What a step does to its subject.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {
     /// Deletes its keys.
@@ -46,9 +42,9 @@ pub enum Action {
 }
 
 /// An error or a warning that a plan does not mend.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Left {
+pub struct Unmended {
     /// What the check found.
     pub finding: Finding,
     /// Why it is not mended.
@@ -69,7 +65,7 @@ impl Plan {
             reason: "Milvus has run since a commit was interrupted",
         };
         let steps = base.store.conflicting_journal().iter().map(step).collect();
-        Self { steps, left: Vec::new(), writes: Vec::new(), base }
+        Self { steps, unmended: Vec::new(), writes: Vec::new(), base }
     }
 
     /// What it does.
@@ -78,8 +74,8 @@ impl Plan {
     }
 
     /// What [`mend`](Self::mend) leaves as it is.
-    pub fn left(&self) -> &[Left] {
-        &self.left
+    pub fn unmended(&self) -> &[Unmended] {
+        &self.unmended
     }
 
     /// The puts and deletes that carry out the steps.
@@ -98,15 +94,15 @@ impl Plan {
         edit: impl FnOnce(&mut Draft<'_, '_>) -> segmeta_store::Result<()>,
     ) -> Result<Self> {
         let base = meta.snapshot();
-        let ((steps, left), writes) = meta.store().dry_run(&base.store, |tx| {
-            let mut draft = Draft { tx, base: &base, steps: Vec::new(), left: Vec::new() };
-            edit(&mut draft).map(|()| (draft.steps, draft.left))
+        let ((steps, unmended), writes) = meta.store().dry_run(&base.store, |tx| {
+            let mut draft = Draft { tx, base: &base, steps: Vec::new(), unmended: Vec::new() };
+            edit(&mut draft).map(|()| (draft.steps, draft.unmended))
         })?;
         match base.store.conflicting_journal().len() {
             writes if writes > 0 && !steps.is_empty() => {
                 Err(Error::JournalConflict { commit: base.store.commit_number(), writes }.into())
             }
-            _ => Ok(Self { steps, left, writes, base }),
+            _ => Ok(Self { steps, unmended, writes, base }),
         }
     }
 }
@@ -115,7 +111,7 @@ impl Plan {
 pub(crate) struct Draft<'a, 'tx> {
     pub(crate) tx: &'a mut Tx<'tx>,
     pub(crate) base: &'a MetaSnapshot,
-    pub(crate) left: Vec<Left>,
+    pub(crate) unmended: Vec<Unmended>,
     steps: Vec<Step>,
 }
 
@@ -147,28 +143,5 @@ impl fmt::Display for Action {
             Self::MarkDropped => "mark as dropped",
             Self::KeepStored => "keep as stored",
         })
-    }
-}
-
-impl fmt::Display for Step {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}: {}", self.action, self.subject, self.reason)
-    }
-}
-
-impl fmt::Display for Left {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}; not mended: {}", self.finding, self.reason)
-    }
-}
-
-/// One line for each step, then one for each finding that is left.
-impl fmt::Display for Plan {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_empty() {
-            writeln!(formatter, "nothing to do")?;
-        }
-        self.steps.iter().try_for_each(|step| writeln!(formatter, "{step}"))?;
-        self.left.iter().try_for_each(|left| writeln!(formatter, "{left}"))
     }
 }

@@ -7,27 +7,25 @@ use std::sync::Arc;
 use segmeta_kv::{Kv, Write};
 use segmeta_model::keys;
 use segmeta_store::{Order, Root};
-use serde::Serialize;
 
 use crate::apply::{builder, commit};
 use crate::undo_file::{Bytes, KeyChange, UndoFile};
 use crate::{RepairError, Result};
 
 /// What an undo does to one key.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UndoStep {
     /// What is done.
-    pub action: KeyAction,
+    pub action: UndoAction,
     /// The whole key.
     pub key: String,
 }
 
 /// How a key gets back to what it was before a repair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum KeyAction {
+pub enum UndoAction {
     /// It gets its earlier value.
     Restore,
     /// The repair had created it.
@@ -97,21 +95,15 @@ async fn reversal(kv: &dyn Kv, root: &Root, changes: Vec<KeyChange>) -> Result<V
 }
 
 fn step(write: &Write) -> UndoStep {
-    let action = if write.value.is_some() { KeyAction::Restore } else { KeyAction::Delete };
+    let action = if write.value.is_some() { UndoAction::Restore } else { UndoAction::Delete };
     UndoStep { action, key: String::from_utf8_lossy(&write.key).into_owned() }
 }
 
-impl fmt::Display for KeyAction {
+impl fmt::Display for UndoAction {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(match self {
             Self::Restore => "restore",
             Self::Delete => "delete",
         })
-    }
-}
-
-impl fmt::Display for UndoStep {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} key {:?}", self.action, self.key)
     }
 }

@@ -1,7 +1,7 @@
 //! The undo file: a line with its version and the XXH3 of the rest, then JSON with bytes in base64.
 
 use std::fs::File;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::Path;
 
 use base64::Engine;
@@ -12,8 +12,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{RepairError, Result};
 
-const MAGIC: &str = "segmeta-undo ";
-const VERSION: &str = "1 ";
+const MAGIC: &str = "segmeta-undo";
+const VERSION: &str = "1";
+/// Enough for the first line.
+const HEADER_BYTES: u64 = 64;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct UndoFile {
@@ -44,11 +46,10 @@ impl UndoFile {
             .prefix(".segmeta-partial-")
             .tempfile_in(folder)
             .map_err(&failed)?;
-        file.write_all(
-            &[MAGIC.as_bytes(), VERSION.as_bytes(), checksum(&body).as_bytes(), &body].concat(),
-        )
-        .and_then(|()| file.as_file().sync_all())
-        .map_err(&failed)?;
+        let header = format!("{MAGIC} {VERSION} {}\n", checksum(&body));
+        file.write_all(&[header.as_bytes(), &body, b"\n"].concat())
+            .and_then(|()| file.as_file().sync_all())
+            .map_err(&failed)?;
         file.persist_noclobber(path).map_err(|refused| match refused.error.kind() {
             ErrorKind::AlreadyExists => RepairError::WouldOverwrite(path.into()),
             _ => failed(refused.error),
@@ -61,27 +62,33 @@ impl UndoFile {
 
     pub(crate) fn load(path: &Path) -> Result<Self> {
         let unreadable = RepairError::file("read", path);
-        let (mut file, mut magic, mut rest) =
-            (File::open(path).map_err(&unreadable)?, Vec::new(), Vec::new());
-        (&file).take(MAGIC.len() as u64).read_to_end(&mut magic).map_err(&unreadable)?;
-        if magic != MAGIC.as_bytes() {
-            return Err(RepairError::bad_file(path, "it is not an undo file"));
-        }
-        file.read_to_end(&mut rest).map_err(&unreadable)?;
-        let Some(rest) = rest.strip_prefix(VERSION.as_bytes()) else {
-            return Err(RepairError::bad_file(path, "this version does not know its format"));
-        };
-        match rest.split_at_checked(checksum(&[]).len()) {
-            Some((sum, body)) if sum == checksum(body).as_bytes() => {
-                serde_json::from_slice(body).map_err(|error| RepairError::bad_file(path, error))
+        let refusal = |reason: &str| Err(RepairError::bad_file(path, reason));
+        let mut file = BufReader::new(File::open(path).map_err(&unreadable)?);
+        let (mut header, mut body) = (Vec::new(), Vec::new());
+        (&mut file).take(HEADER_BYTES).read_until(b'\n', &mut header).map_err(&unreadable)?;
+        let header = String::from_utf8_lossy(&header);
+        let words: Vec<_> = header.trim_start_matches('\u{feff}').split_whitespace().collect();
+        match words[..] {
+            [] => refusal("it is empty, or begins with an empty line"),
+            [MAGIC, VERSION, ..] => {
+                file.read_to_end(&mut body).map_err(&unreadable)?;
+                if words[2..] != [checksum(&body)] {
+                    return refusal("it is cut short, damaged or edited");
+                }
+                serde_json::from_slice(&body).map_err(|error| RepairError::bad_file(path, error))
             }
-            _ => Err(RepairError::bad_file(path, "it is cut short or damaged")),
+            [MAGIC, version, ..] => {
+                refusal(&format!("it has format {version}, and this version reads {VERSION}"))
+            }
+            _ => refusal("it is not an undo file, or no longer in UTF-8"),
         }
     }
 }
 
+/// White space is left out, since mail, editors and Git change it in a text file.
 fn checksum(body: &[u8]) -> String {
-    format!("{:016x}\n", xxh3_64(body))
+    let content: Vec<u8> = body.iter().copied().filter(|it| !it.is_ascii_whitespace()).collect();
+    format!("{:016x}", xxh3_64(&content))
 }
 
 impl Serialize for Bytes {

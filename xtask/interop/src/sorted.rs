@@ -104,7 +104,7 @@ async fn remove_dropped(owner: Meta, etcd: &Etcd, installation: &Installation) -
     let named: Vec<_> = passed.into_iter().map(Segment::id).collect();
     let plan = segmeta_repair::Plan::remove_segments(&owner, &named)?;
     owner.close().await;
-    segmeta_repair::apply(etcd.kv().await, &plan, installation.folder().join("undo")).await?;
+    plan.apply(etcd.kv().await, installation.folder().join("undo")).await?;
 
     let files = files_of(dropped(), &installation.data());
     files.iter().try_for_each(fs::remove_file)?;

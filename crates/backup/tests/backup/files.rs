@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use segmeta_backup::{BackupError, open, restore, roots};
+use segmeta_backup::{Archive, BackupError, find_roots, restore};
 use segmeta_coordinator::{Config, Meta};
 use segmeta_kv::{FaultyKv, MemoryKv};
 use segmeta_store::{Error, Root};
@@ -16,7 +16,7 @@ use crate::{ROOT, backup_of, contents, numbered, scratch};
 async fn refusal(file: &Path, bytes: &[u8]) -> String {
     fs::write(file, bytes).unwrap();
     let kv = FaultyKv::new(MemoryKv::new());
-    assert!(matches!(open(file).await, Err(BackupError::BadFile { .. })));
+    assert!(matches!(Archive::open(file).await, Err(BackupError::BadFile { .. })));
     let refused = restore(&kv, ROOT, file, |_| ()).await;
     assert_eq!(kv.traffic().commits, 0);
     match refused {
@@ -42,8 +42,8 @@ async fn o1_every_truncation_and_every_flipped_bit_is_refused() {
 
 #[tokio::test]
 async fn a_dump_opens_read_only_with_its_leases() {
-    let dump = open(Fixture::MILVUS_2_3.path("etcd.json")).await.unwrap();
-    assert_eq!(roots(&dump).await.unwrap(), [ROOT]);
+    let dump = Archive::open(Fixture::MILVUS_2_3.path("etcd.json")).await.unwrap();
+    assert_eq!(find_roots(&dump).await.unwrap(), [ROOT]);
     assert_eq!(contents(&dump, ROOT).await.len(), Fixture::MILVUS_2_3.writes().len());
     let locked = Root::new(ROOT).unwrap().lock(&dump).await;
     assert!(matches!(locked, Err(Error::MilvusRunning { .. })));
@@ -57,10 +57,11 @@ async fn a_dump_opens_read_only_with_its_leases() {
 #[tokio::test]
 async fn a_dump_from_windows_reads_the_same_or_says_what_to_change() {
     let (_folder, file) = scratch();
-    let expected = contents(&open(Fixture::MODERN.path("etcd.json")).await.unwrap(), ROOT).await;
+    let expected =
+        contents(&Archive::open(Fixture::MODERN.path("etcd.json")).await.unwrap(), ROOT).await;
     let text = format!("\u{feff}{:#}\n", Fixture::MODERN.json("etcd.json")).replace('\n', "\r\n");
     fs::write(&file, &text).unwrap();
-    assert_eq!(contents(&open(&file).await.unwrap(), ROOT).await, expected);
+    assert_eq!(contents(&Archive::open(&file).await.unwrap(), ROOT).await, expected);
 
     let wide: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert!(refusal(&file, &wide).await.contains("save it as UTF-8"));

@@ -1,6 +1,7 @@
 //! Backups, dumps and restores, on every backend.
 
 mod files;
+mod million;
 mod restores;
 mod scans;
 

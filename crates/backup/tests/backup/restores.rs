@@ -1,8 +1,8 @@
 //! Restores: what they write, what they refuse, and interruptions.
 
 use object_store::memory::InMemory;
-use segmeta_backup::{ADOPTION_KEY, BackupError, backup, restore};
-use segmeta_coordinator::{GarbageError, Meta};
+use segmeta_backup::{BackupError, backup, restore};
+use segmeta_coordinator::{ADOPTION_KEY, GarbageError, Meta};
 use segmeta_kv::{Fault, FaultyKv, Kv, KvError, KvExt, Limits, MemoryKv, Txn, Write};
 use segmeta_store::{Error, Order};
 use segmeta_testkit::{Etcd, Fixture, Site, assert_fails, on_each_backend};

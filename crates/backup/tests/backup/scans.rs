@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::{StreamExt, stream};
-use segmeta_backup::{BackupError, backup, open, restore, roots};
+use segmeta_backup::{Archive, BackupError, backup, find_roots, restore};
 use segmeta_kv::{
     Entry, KeyRange, Kv, KvError, KvExt, Limits, MemoryKv, MockKv, Page, Revision, Txn, Write,
 };
@@ -89,7 +89,7 @@ async fn o1_a_backup_outlasts_the_compaction_of_its_revision() {
     let (expected, copy) = (contents(&*kv, ROOT).await, MemoryKv::new());
     restore(&copy, ROOT, &file, |_| ()).await.unwrap();
     assert!(contents(&copy, ROOT).await == expected);
-    assert!(contents(&open(&file).await.unwrap(), ROOT).await == expected);
+    assert!(contents(&Archive::open(&file).await.unwrap(), ROOT).await == expected);
 }
 
 #[tokio::test]
@@ -120,7 +120,7 @@ async fn only_a_backup_is_overwritten() {
 
 async fn o4_an_empty_root_is_reported_with_those_that_exist(site: Site) {
     let (kv, (_folder, file)) = (site.kv().await, scratch());
-    assert_eq!(roots(&*kv).await.unwrap(), [""; 0]);
+    assert_eq!(find_roots(&*kv).await.unwrap(), [""; 0]);
     Fixture::MILVUS_2_3.restore(&*kv).await;
     let others = ["/registry/pods/a", "by-dev/inner/segmeta/store/head", "team/a/meta/session/id"];
     kv.write_non_atomically(others.map(|key| Write::put(key, "1")).into()).await.unwrap();
@@ -139,5 +139,5 @@ async fn roots_are_found_behind_many_foreign_keys() {
     let kv = MemoryKv::with_limits(Limits::NONE);
     let foreign = (0..30_000).map(|n| Write::put(format!("/registry/pods/{n}"), ""));
     kv.commit(Txn::new(foreign.chain([Write::put("z/meta/session/id", "1")]))).await.unwrap();
-    assert_eq!(roots(&kv).await.unwrap(), ["z"]);
+    assert_eq!(find_roots(&kv).await.unwrap(), ["z"]);
 }

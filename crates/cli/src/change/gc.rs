@@ -23,7 +23,7 @@ pub(crate) struct Gc {
     #[arg(long)]
     sweep: bool,
     /// How long dropped data stays for its readers, such as 30m or 2d [default: 3h]
-    #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     grace: Option<Duration>,
 }
 
@@ -153,11 +153,4 @@ fn identify(garbage: &Garbage) -> (&'static str, String) {
         Garbage::Collection(id) => ("collection", id.to_string()),
         other => ("other", format!("{other:?}")),
     }
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)].into_iter().find_map(
-        |(unit, seconds)| Some(u64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * seconds),
-    );
-    seconds.map(Duration::from_secs).ok_or("give a whole number and s, m, h or d, as in 30m")
 }

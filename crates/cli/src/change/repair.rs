@@ -46,7 +46,7 @@ impl Repair {
         let steps = (plan.steps().iter()).map(|step| {
             [Cell::text(step.action), Cell::text(&step.subject), Cell::text(step.reason)]
         });
-        let left = (plan.left().iter())
+        let left = (plan.unmended().iter())
             .map(|left| [Cell::text("leave"), Cell::text(&left.finding), Cell::text(left.reason)]);
         out.list(["action", "subject", "reason"], steps.chain(left))?;
         if plan.is_empty() {
@@ -55,7 +55,7 @@ impl Repair {
             let fresh_name =
                 || format!("segmeta-{}.undo", SystemClock.now().timestamp().millis()).into();
             let file: PathBuf = self.undo_file.unwrap_or_else(fresh_name);
-            segmeta_repair::apply(source.kv, &plan, &file).await?;
+            plan.apply(source.kv, &file).await?;
             let (keys, file) = (plan.writes().len(), file.display());
             if self.discard_journal {
                 note(format_args!("No record changed. The writes given up are listed in {file}"));

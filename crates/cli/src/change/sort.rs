@@ -102,6 +102,9 @@ fn print_plan(plan: &Plan, out: &mut Output) -> Result<()> {
 
 /// One damaged segment does not keep the others from being sorted.
 async fn sort_each(sorter: &Sorter, meta: &Meta, candidates: &[Candidate]) -> Result<()> {
+    // Parquet's decoders panic on some damaged files, which the sort reports as errors that name the
+    // file. `main` reports any other panic.
+    std::panic::set_hook(Box::new(|_| ()));
     let (progress, mut failures) = (spinner("Sorting"), 0);
     set_length(&progress, candidates.len() as u64);
     for Candidate { segment, .. } in candidates {

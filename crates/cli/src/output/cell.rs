@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat};
+use indicatif::{HumanBytes, HumanCount};
 use segmeta_model::{Timestamp, UnixSeconds};
 use serde::{Serialize, Serializer};
 
@@ -130,17 +131,13 @@ pub(super) fn printable(text: &str) -> Cow<'_, str> {
 }
 
 fn grouped(count: i128) -> String {
-    let mut text = count.to_string();
-    let first_digit = usize::from(count < 0);
-    for position in (first_digit + 1..text.len()).rev().skip(2).step_by(3) {
-        text.insert(position, ',');
-    }
-    text
+    let sign = if count < 0 { "-" } else { "" };
+    u64::try_from(count.unsigned_abs())
+        .map_or_else(|_| count.to_string(), |digits| format!("{sign}{}", HumanCount(digits)))
 }
 
 fn size(bytes: i128) -> String {
-    u64::try_from(bytes)
-        .map_or(format!("{bytes} B"), |bytes| indicatif::HumanBytes(bytes).to_string())
+    u64::try_from(bytes).map_or(format!("{bytes} B"), |bytes| HumanBytes(bytes).to_string())
 }
 
 fn time(millis: i64, precision: SecondsFormat) -> String {

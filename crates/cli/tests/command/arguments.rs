@@ -36,6 +36,7 @@ fn mistakes_are_explained_and_create_nothing() {
         ("--store dump repair --run", "can only be read"),
         ("--store dump watch", "never changes"),
         ("--store dump gc --run", "needs --objects"),
+        ("--store dump gc --grace 3", "unit"),
         ("--store dump sort", "--all"),
         ("--store dump show segments --state flushd", "Flushed"),
         ("--store dump show segments --collection nope", "no collection \"nope\""),
@@ -50,14 +51,16 @@ fn mistakes_are_explained_and_create_nothing() {
 }
 
 #[test]
-fn a_refused_restore_leaves_no_new_directory() {
+fn a_refused_restore_leaves_the_folder_as_it_was() {
     let site = Site::rocksdb();
     let dump = fs::read(MODERN.path("etcd.json")).unwrap();
     fs::write(site.path("cut"), &dump[..dump.len() / 2]).unwrap();
+    fs::write(site.path("whole"), &dump).unwrap();
     fs::create_dir(site.path("empty")).unwrap();
     site.restore(MODERN);
-    for store in ["new", "deep/new/", "empty/new", "db"] {
-        site.refuses(&format!("restore cut --store {store}"), "cut");
+    for store in ["new", "deep/new/", "empty", "empty/new", "db"] {
+        site.refuses(&format!("restore cut --store {store}"), "cut short");
+        site.refuses(&format!("restore whole --store {store} --root-path /"), "root path");
     }
     assert!(!site.path("new").exists() && !site.path("deep").exists());
     assert_eq!(fs::read_dir(site.path("empty")).unwrap().count(), 0);
@@ -89,10 +92,7 @@ fn a_dump_saved_on_windows_reads_the_same_or_says_what_to_change() {
     .unwrap();
     let plain = site.ok("--store plain show segments");
     assert_eq!(site.ok("--store notepad show segments"), plain);
-    let wide = site.command("--store powershell show segments").output().unwrap();
-    assert!(
-        wide.stdout == plain.as_bytes() || String::from_utf8_lossy(&wide.stderr).contains("UTF-8")
-    );
+    site.refuses("--store powershell show segments", "save it as UTF-8");
 }
 
 #[test]

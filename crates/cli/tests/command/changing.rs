@@ -210,6 +210,23 @@ async fn gc_needs_adoption_and_says_why_it_keeps(site: Site) {
     site.ok("check --objects files");
 }
 
+#[test]
+fn a_file_that_makes_parquet_panic_is_only_named() {
+    const NUMBER_OF_DICTIONARY_VALUES: usize = 156;
+    let site = Site::rocksdb();
+    site.restore(OLD);
+    site.copy_files();
+    let folder = "insert_log/471619722319495193/471619722319495200/471619722319695557/108";
+    let file = files(&site.path("files").join(folder)).remove(0);
+    let mut bytes = fs::read(&file).unwrap();
+    bytes[NUMBER_OF_DICTIONARY_VALUES] += 2;
+    fs::write(file, bytes).unwrap();
+    let line = "sort --segment 471619722319695557 --run --objects files";
+    let notes = expect(&mut site.command(line), 2).err;
+    assert_has(&notes, folder);
+    assert!(notes.lines().all(|line| line.starts_with("error: ")), "{notes}");
+}
+
 async fn sort_keeps_the_live_rows(site: Site) {
     restore_with_files(&site);
     let to_sort = || site.json("sort --all").iter().filter(|row| row["action"] == "sort").count();

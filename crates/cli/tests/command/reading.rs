@@ -8,7 +8,7 @@ use segmeta_model::{
     CollectionId, CompactionTask, CompactionTaskState, FieldIndex, IndexInfo, PartitionId, PlanId,
     SegmentId, SegmentInfo, Stored, UnixSeconds,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{MODERN, OLD, SEGMENTS, Site, assert_has, expect, ids, items};
 
@@ -60,7 +60,7 @@ async fn o4_listings_agree_with_milvus(site: Site) {
 
     let status = &site.json("status")[0];
     assert_eq!((&status["collections"], &status["owner"]), (&3.into(), &Value::Null));
-    assert_eq!(status["segments_by_state"]["Dropped"], 14);
+    assert_eq!(status["segments_by_state"][2], json!({"state": "Dropped", "count": 14}));
     let screen = site.ok("status");
     assert_has(&screen, "2 Growing, 12 Flushed, 14 Dropped");
     assert!(screen.lines().count() <= 24);

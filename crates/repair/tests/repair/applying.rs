@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use segmeta_coordinator::Meta;
 use segmeta_kv::{FaultyKv, KeyRange, KvError, KvExt, Limits, MemoryKv, Write};
 use segmeta_model::keys;
-use segmeta_repair::{Plan, RepairError, apply, preview_undo, undo};
+use segmeta_repair::{Action, Plan, RepairError, preview_undo, undo};
 use segmeta_store::{Error, Order};
 use segmeta_testkit::{Site, assert_fails, on_each_backend};
 
@@ -35,8 +35,8 @@ async fn o3_a_removal_takes_all_keys_and_can_be_undone(site: Site) {
     assert!(matches!(scene.removal(&[]).await, Err(RepairError::NothingNamed(_))));
     assert!(matches!(scene.removal(&[12, 9]).await, Err(RepairError::Store(Error::NotFound(_)))));
     let plan = scene.removal(&[12, 12]).await.unwrap();
-    assert!(plan.to_string().starts_with("remove segment 12"));
-    assert_eq!(serde_json::to_value(&plan).unwrap()["steps"][0]["action"], "remove");
+    let first = &plan.steps()[0];
+    assert_eq!((first.action, first.subject.to_string()), (Action::Remove, "segment 12".into()));
     assert_eq!(scene.stored().await, before);
 
     scene.apply(&plan, "undo").await.unwrap();
@@ -94,7 +94,7 @@ async fn an_undo_refuses_changed_keys_and_bad_files(site: Site) {
         Err(RepairError::BadFile { .. })
     ));
     let whole = fs::read(&file).unwrap();
-    for at in [0, 13, 20, whole.len() / 2, whole.len() - 1] {
+    for at in [0, 13, 20, whole.len() / 2, whole.len() - 2] {
         let mut flipped = whole.clone();
         flipped[at] ^= 1;
         for bytes in [&flipped, &whole[..at]] {
@@ -108,6 +108,28 @@ async fn an_undo_refuses_changed_keys_and_bad_files(site: Site) {
     assert_eq!(scene.stored().await, before);
 }
 
+#[tokio::test]
+async fn an_undo_file_outlasts_editors_and_names_a_newer_format() {
+    let scene = scene(Site::memory()).await;
+    scene.apply(&scene.removal(&[12]).await.unwrap(), "undo").await.unwrap();
+    let file = scene.file("undo");
+    let text = fs::read_to_string(&file).unwrap();
+    let preview = async |text: String| {
+        fs::write(&file, text).unwrap();
+        preview_undo(&*scene.kv, ROOT, &file).await
+    };
+    let steps = preview(text.clone()).await.unwrap();
+    for saved in [
+        format!("\u{feff}{}", text.replace('\n', "\r\n")),
+        text.replace('\n', "  \n\n"),
+        text.trim_end().replace("  ", "\t"),
+    ] {
+        assert_eq!(preview(saved).await.unwrap(), steps);
+    }
+    let newer = preview(text.replacen("undo 1", "undo 2", 1)).await.unwrap_err().to_string();
+    assert!(newer.contains("format 2"), "{newer}");
+}
+
 async fn an_interrupted_repair_is_whole_or_absent_and_can_be_undone(site: Site) {
     let scene = scene(site).await;
     let before = scene.stored().await;
@@ -115,7 +137,7 @@ async fn an_interrupted_repair_is_whole_or_absent_and_can_be_undone(site: Site) 
         let (crashing, file) = (FaultyKv::new(scene.kv.clone()), scene.file(&requests.to_string()));
         let plan = scene.removal(&[12]).await.unwrap();
         crashing.go_down_after(requests);
-        let is_applied = apply(crashing, &plan, &file).await.is_ok();
+        let is_applied = plan.apply(crashing, &file).await.is_ok();
         let left = scene.read().await.snapshot().segments.len();
         assert_eq!((left, file.exists()), (if is_applied { 1 } else { 2 }, is_applied));
         if is_applied {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use segmeta_coordinator::{Config, Meta};
 use segmeta_kv::{KeyRange, Kv, KvExt, Write};
 use segmeta_model::*;
-use segmeta_repair::{Plan, apply};
+use segmeta_repair::Plan;
 use segmeta_testkit::Site;
 use tempfile::TempDir;
 
@@ -69,7 +69,7 @@ impl Scene {
     }
 
     async fn apply(&self, plan: &Plan, name: &str) -> segmeta_repair::Result<()> {
-        apply(self.kv.clone(), plan, self.file(name)).await
+        plan.apply(self.kv.clone(), self.file(name)).await
     }
 }
 

@@ -53,7 +53,7 @@ async fn mending_does_what_is_safe_and_explains_the_rest(site: Site) {
         ["build 31", "build 32", "build 33", "stats task 40", "partition stats 50", "segment 10"];
     assert_eq!(subjects, expected);
     for (kind, id) in [(Kind::CompactedNotDropped, 12), (Kind::OrphanLogs, 13)] {
-        let left = plan.left().iter().find(|left| left.finding.kind == kind).unwrap();
+        let left = plan.unmended().iter().find(|left| left.finding.kind == kind).unwrap();
         assert_eq!(left.finding.subjects, [Subject::Segment(SegmentId(id))]);
     }
 
@@ -71,7 +71,7 @@ async fn a_segment_ahead_of_its_checkpoint_is_only_dropped(site: Site) {
     let plan = scene.removal(&[10]).await.unwrap();
     assert_eq!(plan.steps()[0].action, Action::MarkDropped);
     scene.apply(&plan, "first").await.unwrap();
-    assert_eq!(scene.read().await.snapshot().segments.count(SegmentState::Dropped), 1);
+    assert_eq!(scene.read().await.snapshot().segments.count_by_state(SegmentState::Dropped), 1);
     assert!(is_conflict(scene.removal(&[10]).await));
 
     scene.plant(vec![put(keys::CHECKPOINT, CHANNEL, position(101).encode())]).await;
@@ -129,7 +129,7 @@ async fn damaged_keys_go_only_by_name(site: Site) {
     let (meta, before) = (scene.read().await, scene.stored().await);
     let plan = Plan::mend(&meta).unwrap();
     assert!(plan.is_empty());
-    assert_eq!(plan.left().iter().filter(|it| it.finding.kind == Kind::Undecodable).count(), 2);
+    assert_eq!(plan.unmended().iter().filter(|it| it.finding.kind == Kind::Undecodable).count(), 2);
     assert!(Plan::remove_undecodable(&meta, &[format!("{ROOT}/{}1/20", keys::INDEX)]).is_err());
     assert_eq!(Plan::remove_builds(&meta, &[BuildId(30)]).unwrap().writes().len(), 1);
 

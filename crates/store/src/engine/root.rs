@@ -47,6 +47,11 @@ impl Root {
         self.0.own_key(RESTORING)
     }
 
+    /// The name of the lock that elects the owner.
+    pub fn owner_lock(&self) -> Vec<u8> {
+        self.0.own_key(LOCK)
+    }
+
     /// The keys that [`finish_journal`](Self::finish_journal) needs to see.
     pub fn control_ranges(&self) -> Vec<KeyRange> {
         self.0.control_ranges()
@@ -55,7 +60,7 @@ impl Root {
     /// Takes the owner's lock, unless an owner or a Milvus is running.
     pub async fn lock(&self, kv: &dyn Kv) -> Result<Box<dyn Lock>> {
         Control::read(kv, &self.0).await?.require_no_milvus()?;
-        Ok(kv.lock(self.0.own_key(LOCK), LockWait::Refuse).await?)
+        Ok(kv.lock(self.owner_lock(), LockWait::Refuse).await?)
     }
 
     /// The writes that finish and delete the journal among the `stored` keys. There are none for a
