@@ -19,7 +19,7 @@ jobs:
         with:
           # `package` serves the repository to Cargo as a git dependency.
           fetch-depth: 0
-      - uses: dtolnay/rust-toolchain@1.95.0
+      - uses: dtolnay/rust-toolchain@1.100.1
         with:
           components: clippy, rustfmt
       # With micromamba on the path, xtask takes a prebuilt RocksDB and MinIO.

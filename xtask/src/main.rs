@@ -23,6 +23,9 @@ usage: cargo xtask COMMAND
   demo          load real Milvus metadata into RocksDB and work on it
   ci            check formatting, layering, lints and docs, then run every test
   bench [CASE]  run the benchmark, or only CASE; writes target/bench.json
+  bench wide    time every operation on many sizes and shapes; writes target/wide.json
+  bench soak    check that ten minutes of work leave the memory flat
+  bench publish copy the last benchmark's figures into docs/performance.md
   chaos         put an owner and a standby on etcd through 200 faults; --faults N, --seed S
   simulate      run 10,000 seeds of the simulation; --seeds N, or --seed S to replay one
   interop       work with a real Milvus; name stages to run only those: turns, sorted, replay

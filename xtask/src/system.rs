@@ -15,6 +15,7 @@ pub(crate) const ETCD: &[Package] = &[
     ("protobuf-compiler", "generates the etcd client"),
     ("libprotobuf-dev", "has the files that protoc includes"),
     ("etcd-server", "is what the etcd tests run against"),
+    ("etcd-client", "has the etcdctl that the runbook is tested with"),
 ];
 
 pub(crate) const PYTHON: &[Package] = &[("python3-venv", "makes Python's virtual environments")];

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use segmeta_model::{AnalyzeTask, CollectionId, DecodeError, JobState, TaskId, keys};
+use segmeta_model::{AnalyzeTask, CollectionId, DecodeError, JobState, Stored, TaskId, keys};
 use segmeta_store::{Change, Edit, Gauges, MetaStore, Result, Scope, Table};
 
 use crate::schema::Lookup;
@@ -68,8 +68,8 @@ impl MetaStore for AnalyzeMeta {
         self.tasks.changes_since(&earlier.tasks)
     }
 
-    fn retain_collection(&mut self, collection: CollectionId) {
-        self.tasks.retain(|task| task.collection_id == collection);
+    fn concerns(collection: CollectionId, _: &str, value: &[u8]) -> bool {
+        AnalyzeTask::decode(value).map_or(true, |task| task.collection_id == collection)
     }
 
     fn report(&self, gauges: &mut Gauges<'_>) {

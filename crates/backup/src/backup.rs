@@ -15,6 +15,8 @@ use crate::{BackupError, Progress, Result, blocking, find_roots};
 
 /// Lets the scan go on while a page is being compressed.
 const PAGES_AHEAD: usize = 2;
+/// After so many bytes of keys and values, the disk is set to work.
+const SYNC_BYTES: usize = 16 << 20;
 
 /// What a backup holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -103,20 +105,44 @@ fn write_file(path: &Path, root: &str, mut messages: mpsc::Receiver<Message>) ->
         .prefix(".segmeta-partial-")
         .tempfile_in(folder)
         .map_err(&failed)?;
-    let mut encoder = Encoder::new(file.as_file(), root).map_err(&failed)?;
-    let revision = loop {
-        match messages.blocking_recv().ok_or(BackupError::Cancelled)? {
-            Message::Page(page) => encoder.page(&page).map_err(&failed)?,
-            Message::Finish(revision) => break revision,
+    let finished = sync_behind(file.as_file(), |sync_soon| {
+        let mut encoder = Encoder::new(file.as_file(), root)?;
+        let mut unsynced = 0;
+        while let Some(message) = messages.blocking_recv() {
+            match message {
+                Message::Page(page) => {
+                    encoder.page(&page)?;
+                    unsynced += page.size();
+                }
+                Message::Finish(revision) => return encoder.finish(revision).map(Some),
+            }
+            if unsynced >= SYNC_BYTES {
+                unsynced = 0;
+                sync_soon();
+            }
         }
-    };
-    encoder.finish(revision).and_then(|()| file.as_file().sync_all()).map_err(&failed)?;
+        Ok(None)
+    });
+    finished.map_err(&failed)?.ok_or(BackupError::Cancelled)?;
+    file.as_file().sync_all().map_err(&failed)?;
     require_replaceable(path)?;
     let file = file.persist(path).map_err(|refused| failed(refused.error))?;
     if cfg!(unix) {
         File::open(folder).and_then(|folder| folder.sync_all()).map_err(&failed)?;
     }
     Ok(file.metadata().map_err(&failed)?.len())
+}
+
+/// Runs `write`, which can have another thread sync `file`, so that little is left to sync at the
+/// end. The system reports a failed write to one sync only, so that thread's error counts.
+fn sync_behind<T>(file: &File, write: impl FnOnce(&dyn Fn()) -> io::Result<T>) -> io::Result<T> {
+    let (ask, asked) = std::sync::mpsc::sync_channel(1);
+    std::thread::scope(|scope| {
+        let syncing = scope.spawn(move || asked.iter().try_for_each(|()| file.sync_data()));
+        let written = write(&|| ask.try_send(()).unwrap_or(()));
+        drop(ask);
+        syncing.join().expect("syncing does not panic").and(written)
+    })
 }
 
 /// An empty file, as `mktemp` leaves, has nothing to lose.

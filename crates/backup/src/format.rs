@@ -1,13 +1,9 @@
-//! The backup file.
-//!
-//! It is [`MAGIC`], a 32-bit version, one zstd frame, and the 64-bit XXH3 of all bytes before it. Numbers
-//! are little-endian, and a *string* follows its 32-bit length. The frame holds the root path as a
-//! string, then entries, then [`END`] and the 64-bit revision. An entry is a byte of flags, the
-//! whole key and, unless it is a delete, the value. Changes come last, and replace what came before.
+//! The backup file, which `docs/formats.md` describes.
 
 use std::fs::File;
 use std::hash::Hasher;
 use std::io::{self, BufReader, Read, Seek, Write};
+use std::iter::zip;
 use std::path::Path;
 
 use segmeta_kv::{Entry, Page, Revision};
@@ -20,8 +16,8 @@ pub(crate) const MAGIC: &[u8] = b"segmeta-backup\n";
 const VERSION: u32 = 1;
 const HEADER_BYTES: u64 = MAGIC.len() as u64 + 4;
 const CHECKSUM_BYTES: u64 = 8;
-/// The fastest ordinary level. Negative ones save little time.
-const LEVEL: i32 = 1;
+/// Keeps up with a scan of RocksDB. Level 1 makes files 30% smaller, and takes 45% longer.
+const LEVEL: i32 = -7;
 pub(crate) const BUFFER_BYTES: usize = 256 << 10;
 
 const LEASED: u8 = 1;
@@ -44,6 +40,7 @@ impl<W: Write> Write for Summed<W> {
 
 pub(crate) struct Encoder<W: Write> {
     frame: io::BufWriter<zstd::Encoder<'static, Summed<W>>>,
+    last_key: Vec<u8>,
 }
 
 impl<W: Write> Encoder<W> {
@@ -51,7 +48,7 @@ impl<W: Write> Encoder<W> {
         let mut output = Summed(output, Xxh3Default::default());
         output.write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())?;
         let frame = io::BufWriter::with_capacity(BUFFER_BYTES, zstd::Encoder::new(output, LEVEL)?);
-        let mut encoder = Self { frame };
+        let mut encoder = Self { frame, last_key: Vec::new() };
         encoder.string(root.as_bytes())?;
         Ok(encoder)
     }
@@ -61,8 +58,10 @@ impl<W: Write> Encoder<W> {
             let flags = (LEASED * u8::from(leased))
                 | (CHANGE * u8::from(page.holds_changes()))
                 | (DELETE * u8::from(value.is_none()));
-            self.frame.write_all(&[flags])?;
-            self.string(key)?;
+            let shared = shared_length(&self.last_key, key);
+            self.frame.write_all(&[flags, shared])?;
+            self.string(&key[shared.into()..])?;
+            key.clone_into(&mut self.last_key);
             value.map_or(Ok(()), |value| self.string(value))?;
         }
         Ok(())
@@ -80,6 +79,14 @@ impl<W: Write> Encoder<W> {
         self.frame.write_all(&length.to_le_bytes())?;
         self.frame.write_all(bytes)
     }
+}
+
+/// How many of their first bytes, up to 255, two keys have in common.
+fn shared_length(left: &[u8], right: &[u8]) -> u8 {
+    let words = zip(left.as_chunks::<8>().0, right.as_chunks::<8>().0);
+    let start = 8 * words.take_while(|(left, right)| left == right).count();
+    let rest = zip(&left[start..], &right[start..]).take_while(|(left, right)| left == right);
+    u8::try_from(start + rest.count()).unwrap_or(u8::MAX)
 }
 
 /// Checks the version and the checksum, so that nothing damaged is decoded. Returns the root path.
@@ -117,10 +124,16 @@ pub(crate) fn read(file: &File, path: &Path, visit: Visit<'_>) -> Result<Revisio
         if flags == END {
             return Ok(Revision(u64::from_le_bytes(array(&mut frame).map_err(damaged)?)));
         }
-        string(&mut frame, &mut key).map_err(damaged)?;
+        let [shared] = array(&mut frame).map_err(damaged)?;
+        if usize::from(shared) > key.len() {
+            return Err(damaged(io::Error::other("a key shares more than the one before it has")));
+        }
+        key.truncate(shared.into());
+        append_string(&mut frame, &mut key).map_err(damaged)?;
         let is_put = flags & DELETE == 0;
         if is_put {
-            string(&mut frame, &mut value).map_err(damaged)?;
+            value.clear();
+            append_string(&mut frame, &mut value).map_err(damaged)?;
         }
         let entry =
             Entry { key: &key, value: is_put.then_some(&value), leased: flags & LEASED != 0 };
@@ -134,7 +147,7 @@ fn open_frame(mut file: &File) -> io::Result<(impl Read, Vec<u8>)> {
     let mut frame =
         BufReader::with_capacity(BUFFER_BYTES, zstd::Decoder::new(file)?.single_frame());
     let mut root = Vec::new();
-    string(&mut frame, &mut root)?;
+    append_string(&mut frame, &mut root)?;
     Ok((frame, root))
 }
 
@@ -143,9 +156,8 @@ fn array<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
     input.read_exact(&mut bytes).map(|()| bytes)
 }
 
-fn string(input: &mut impl Read, bytes: &mut Vec<u8>) -> io::Result<()> {
-    let length = u32::from_le_bytes(array(input)?) as usize;
-    bytes.clear();
+fn append_string(input: &mut impl Read, bytes: &mut Vec<u8>) -> io::Result<()> {
+    let length = bytes.len().saturating_add(u32::from_le_bytes(array(input)?) as usize);
     // In steps, so that a wrong length takes no more memory than there is data.
     while bytes.len() < length {
         let start = bytes.len();

@@ -39,7 +39,7 @@ impl Source {
         }
         let file = File::open(&path).map_err(BackupError::file("read", &path))?;
         let start = first_bytes(&file).map_err(BackupError::file("read", &path))?;
-        let text = start.strip_prefix(UTF8_MARK).unwrap_or(&start);
+        let text = start.trim_prefix(UTF8_MARK);
         let kind = match text.trim_ascii_start() {
             _ if start.is_empty() => return refusal("it is empty"),
             _ if format::MAGIC.starts_with(&start) => {

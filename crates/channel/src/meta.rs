@@ -97,12 +97,10 @@ impl MetaStore for ChannelMeta {
         self.channels.changes_since(&earlier.channels, |_, change| change.cloned())
     }
 
-    fn retain_collection(&mut self, collection: CollectionId) {
-        // A name of another form could be any collection's, so it stays.
-        let kept = self
-            .iter()
-            .filter(|status| status.name.parts().is_none_or(|(_, owner)| owner == collection));
-        self.channels = kept.map(|status| (status.name.clone(), status.clone())).collect();
+    fn concerns(collection: CollectionId, key: &str, _: &[u8]) -> bool {
+        let name = key.strip_prefix(keys::CHECKPOINT).or(key.strip_prefix(keys::CHANNEL_FLAG));
+        // A name of another form could be any collection's.
+        Channel::from(name.unwrap_or(key)).parts().is_none_or(|(_, owner)| owner == collection)
     }
 
     fn report(&self, gauges: &mut Gauges<'_>) {

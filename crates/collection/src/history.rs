@@ -1,10 +1,9 @@
 //! RootCoord's history: every value that a key has had, under `meta/snapshots/{key}_ts{TSO}`.
 
-use segmeta_model::{CollectionId, Timestamp, keys};
+use segmeta_model::{Timestamp, keys};
 use segmeta_store::{CowMultiMap, Edit, Order, Result};
 
 use crate::CollectionMeta;
-use crate::schema::Key;
 
 const PLAIN: &str = "meta/";
 const HISTORY: &str = "meta/snapshots/";
@@ -27,13 +26,6 @@ impl History {
         true
     }
 
-    /// Forgets the versions of other collections' keys.
-    pub(crate) fn retain_collection(&mut self, id: CollectionId) {
-        let plain = self.0.counts().map(|(key, _)| key);
-        let kept = plain.filter(|key| Key::parse(key).is_none_or(|(owner, _)| owner == id));
-        self.0 = kept.flat_map(|key| self.0.get(key).map(|time| (key.clone(), *time))).collect();
-    }
-
     /// The key of the next version of `plain`, unless this root keeps no history.
     fn next_key(&self, plain: &String, now: Timestamp) -> Option<String> {
         self.0.counts().next()?;
@@ -46,6 +38,11 @@ impl History {
 /// Where the history of a plain key or prefix lies.
 pub(crate) fn mirror(plain: &str) -> String {
     plain.replacen(PLAIN, HISTORY, 1)
+}
+
+/// The plain key that `key` is a version of, if it is one.
+pub(crate) fn plain_key(key: &str) -> Option<String> {
+    parse(key.strip_prefix(HISTORY)?).map(|(plain, _)| plain)
 }
 
 fn parse(version: &str) -> Option<(String, Timestamp)> {

@@ -246,10 +246,9 @@ impl MetaStore for CollectionMeta {
         databases.map(CollectionChange::Database).chain(collections).collect()
     }
 
-    fn retain_collection(&mut self, id: CollectionId) {
-        self.history.retain_collection(id);
-        self.lookups = self.lookups_of(id).into_iter().map(|lookup| (lookup, id)).collect();
-        self.stored = self.stored.get(&id).map(|kept| (id, kept.clone())).into_iter().collect();
+    fn concerns(id: CollectionId, key: &str, _: &[u8]) -> bool {
+        let plain = history::plain_key(key);
+        Key::parse(plain.as_deref().unwrap_or(key)).is_none_or(|(owner, _)| owner == id)
     }
 
     fn collection_names(&self, id: CollectionId) -> Option<(&str, &str)> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use segmeta_model::{
     Channel, CollectionId, CompactionTask, CompactionTaskState, DecodeError, PlanId, SegmentId,
-    TriggerId, keys,
+    Stored, TriggerId, keys,
 };
 use segmeta_store::{Change, Edit, Gauges, MetaStore, Result, Scope, Table};
 
@@ -113,8 +113,8 @@ impl MetaStore for CompactionTaskMeta {
         self.tasks.changes_since(&earlier.tasks)
     }
 
-    fn retain_collection(&mut self, collection: CollectionId) {
-        self.tasks.retain(|task| task.collection_id == collection);
+    fn concerns(collection: CollectionId, _: &str, value: &[u8]) -> bool {
+        CompactionTask::decode(value).map_or(true, |task| task.collection_id == collection)
     }
 
     fn holds(&self, segment: SegmentId) -> bool {

@@ -9,8 +9,8 @@ use segmeta_channel::ChannelMeta;
 use segmeta_collection::CollectionMeta;
 use segmeta_index::IndexMeta;
 use segmeta_model::{
-    Channel, CollectionId, CompactionTask, CompactionTaskState, IndexId, JobState, PartitionId,
-    SegmentId, SegmentIndex,
+    Channel, CollectionId, CompactionTask, CompactionTaskState, IndexId, IndexState, JobState,
+    PartitionId, SegmentId, SegmentIndex,
 };
 use segmeta_segment::{Filter, SegmentMeta};
 use segmeta_stats_task::StatsTaskMeta;
@@ -49,10 +49,19 @@ impl Meta {
                     Filter::new().collection(collection).partition(partition),
                     reason,
                 )?;
-                let builds = meta.indexes.builds_by_collection(collection);
-                cancel_builds(tx, builds.filter(|build| build.partition_id == partition))?;
-                let tasks = meta.compactions.by_collection(collection);
-                fail_compactions(tx, tasks.filter(|task| task.partition_id == partition), reason)
+                let place = (collection, partition);
+                let running = IndexState::ALL.iter().filter(|state| is_running(**state));
+                let builds = running.flat_map(|state| meta.indexes.builds_by_state(*state));
+                cancel_builds(
+                    tx,
+                    builds.filter(|it| (it.collection_id, it.partition_id) == place),
+                )?;
+                let tasks = meta.compactions.unfinished();
+                fail_compactions(
+                    tx,
+                    tasks.filter(|it| (it.collection_id, it.partition_id) == place),
+                    reason,
+                )
             })
             .await
     }
@@ -138,10 +147,14 @@ fn fail_compactions<'a>(
         .try_for_each(|plan| compaction::abort(tx, plan, CompactionTaskState::Failed, reason))
 }
 
+fn is_running(state: IndexState) -> bool {
+    !JobState(state.0).has_ended()
+}
+
 fn cancel_builds<'a>(
     tx: &mut Tx<'_>,
     builds: impl Iterator<Item = &'a SegmentIndex>,
 ) -> Result<()> {
-    let mut running = builds.filter(|build| !JobState(build.state.0).has_ended());
+    let mut running = builds.filter(|build| is_running(build.state));
     running.try_for_each(|build| tx.edit::<IndexMeta>()?.cancel_build(build.build_id))
 }

@@ -70,6 +70,16 @@ impl Meta {
         self.replace_builds(&[], wanted.collect()).await
     }
 
+    /// The same for some segments only, such as those that a flush or a compaction has just made.
+    /// Those that are gone are passed over.
+    pub async fn schedule_builds_for(&self, segments: &[SegmentId]) -> Result<Vec<BuildId>> {
+        let meta = self.snapshot();
+        let wanted = segments.iter().filter_map(|id| meta.segments.get(*id)).flat_map(|segment| {
+            meta.missing_builds_of(segment).map(move |index| (segment.id(), index))
+        });
+        self.replace_builds(&[], wanted.collect()).await
+    }
+
     /// Replaces the failed builds of a collection by new ones, and returns those. The failed ones
     /// become garbage, with any files that they left.
     pub async fn retry_failed_builds(&self, collection: CollectionId) -> Result<Vec<BuildId>> {

@@ -8,6 +8,7 @@ use segmeta_collection::{CollectionMeta, NewCollection};
 use segmeta_compaction_task::CompactionTaskMeta;
 use segmeta_index::IndexMeta;
 use segmeta_kv::Kv;
+use segmeta_model::{CollectionId, PartitionId};
 use segmeta_partition_stats::PartitionStatsMeta;
 use segmeta_segment::{Allocations, SegmentMeta};
 use segmeta_stats_task::StatsTaskMeta;
@@ -93,7 +94,7 @@ impl Meta {
     }
 
     /// Waits for staged commits and gives up ownership. See [`Store::close`].
-    pub async fn close(self) {
+    pub async fn close(&self) {
         self.segments.close().await;
     }
 
@@ -123,6 +124,18 @@ impl Meta {
                 tx.edit::<CollectionMeta>()?.add(new)?;
                 channels.iter().try_for_each(|channel| tx.edit::<ChannelMeta>()?.add(channel))
             })
+            .await
+    }
+
+    /// Adds a partition to a live collection. The same call again changes nothing.
+    pub async fn create_partition(
+        &self,
+        collection: CollectionId,
+        id: PartitionId,
+        name: &str,
+    ) -> Result<()> {
+        self.store()
+            .commit(|tx| tx.edit::<CollectionMeta>()?.add_partition(collection, id, name))
             .await
     }
 }

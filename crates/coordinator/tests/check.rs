@@ -1,5 +1,6 @@
 //! The checker, on the fixtures and on stores with planted damage.
 
+use std::assert_matches;
 use std::fs;
 
 use futures::TryStreamExt;
@@ -112,7 +113,7 @@ async fn seed(site: &Site) {
     };
     let new = NewCollection::new(COLLECTION, "books", vec![key], vec![CHANNEL.into()], PARTITION);
     meta.create_collection(new).await.unwrap();
-    meta.clone().close().await;
+    meta.close().await;
     drop(meta);
     let writes = vec![
         checkpoint(CHANNEL),
@@ -157,7 +158,7 @@ async fn both_fixtures_check_clean(site: Site) {
     assert!(left_out > 0);
     assert_eq!(files.findings.iter().map(|finding| finding.count).sum::<usize>(), left_out);
     for subject in files.findings.iter().flat_map(|finding| &finding.subjects) {
-        assert!(matches!(subject, Subject::File(path) if path.starts_with("index_files/")));
+        assert_matches!(subject, Subject::File(path) if path.starts_with("index_files/"));
     }
 
     let writes =
@@ -334,5 +335,5 @@ async fn a_failed_listing_is_an_error(site: Site) {
     let objects = LocalFileSystem::new_with_prefix(&root).unwrap();
     let meta = plant(&site, Vec::new()).await;
     let result = tokio::spawn(async move { meta.check_files(&objects).await }).await.unwrap();
-    assert!(matches!(result, Err(GarbageError::Objects { action: "list", .. })), "{result:?}");
+    assert_matches!(result, Err(GarbageError::Objects { action: "list", .. }));
 }

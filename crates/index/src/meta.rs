@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use segmeta_model::{DecodeError, FieldIndex, SegmentIndex, keys};
-use segmeta_store::{Change, Edit, Gauges, Loader, MetaStore, Schema, Scope, Table, TableLoader};
+use segmeta_store::{
+    Change, Edit, Gauges, Loader, MetaStore, Reject, Schema, Scope, Table, TableLoader,
+};
 
 use crate::IndexEditor;
 use crate::schema::{Builds, Definitions};
@@ -78,11 +80,11 @@ struct IndexLoader {
 }
 
 impl Loader<IndexMeta> for IndexLoader {
-    fn add(&mut self, key: &str, value: &[u8]) -> Result<(), DecodeError> {
-        if key.starts_with(keys::BUILD) {
-            self.builds.add(key, value)
+    fn add(&self, entries: &[(&str, &[u8])], reject: Reject<'_>) {
+        if entries.first().is_some_and(|(key, _)| key.starts_with(keys::BUILD)) {
+            self.builds.add(entries, reject);
         } else {
-            self.definitions.add(key, value)
+            self.definitions.add(entries, reject);
         }
     }
 

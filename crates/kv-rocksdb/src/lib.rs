@@ -27,7 +27,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-use rocksdb::{DB, ReadOptions, WriteBatch, WriteOptions};
+use rocksdb::{DB, ReadOptions, WriteBatch, WriteOptions, properties};
 use segmeta_kv::{
     Entry, Guard, KeyRange, Kv, KvError, Limits, LocalLocks, Lock, LockWait, Page, Pages, Revision,
     Txn,
@@ -153,6 +153,18 @@ impl Owned {
             KvError::OutcomeUnknown(format!("{}: {error}", self.db.path().display()))
         })?;
         Ok(Revision(self.db.latest_sequence_number()))
+    }
+}
+
+/// Every open replays the log, and a reader opens for each scan. So a long one is not left behind.
+impl Drop for Owned {
+    fn drop(&mut self) {
+        const SHORT_LOG_BYTES: u64 = 4 << 20;
+        let unflushed = self.db.property_int_value(properties::CUR_SIZE_ALL_MEM_TABLES);
+        if unflushed.is_ok_and(|bytes| bytes > Some(SHORT_LOG_BYTES)) {
+            // If this fails, the log still has everything.
+            let _ = self.db.flush();
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! `RocksKv` on real directories.
 
+use std::assert_matches;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
@@ -26,7 +27,7 @@ fn files(path: &Path) -> BTreeMap<String, Vec<u8>> {
 fn an_open_directory_is_refused_under_any_spelling() {
     let (_owner, directory) = fresh();
     for path in [directory.path().to_owned(), directory.path().join(".")] {
-        assert!(matches!(RocksKv::open(path), Err(KvError::Locked { .. })));
+        assert_matches!(RocksKv::open(path), Err(KvError::Locked { .. }));
     }
 }
 
@@ -51,10 +52,10 @@ async fn a_reader_changes_no_file() {
 
     let reader = RocksKv::open_read_only(&directory).unwrap();
     assert_eq!(reader.get(b"a").await, Ok(Some(b"1".to_vec())));
-    assert!(matches!(
+    assert_matches!(
         reader.commit(Txn::new([Write::delete("a")])).await,
         Err(KvError::Unsupported(_))
-    ));
+    );
     assert_eq!(files(directory.path()), before);
 }
 
@@ -94,5 +95,16 @@ async fn damage_inside_the_log_fails_the_open() {
         files(directory.path()).into_iter().rfind(|(name, _)| name.ends_with(".log")).unwrap();
     log[50] ^= 1;
     fs::write(directory.path().join(name), log).unwrap();
-    assert!(matches!(RocksKv::open(&directory), Err(KvError::Failed(_))));
+    assert_matches!(RocksKv::open(&directory), Err(KvError::Failed(_)));
+}
+
+#[tokio::test]
+async fn closing_leaves_no_long_log_to_replay() {
+    let (owner, directory) = fresh();
+    let value = vec![7; 8 << 20];
+    owner.commit(Txn::new([Write::put("a", value.clone())])).await.unwrap();
+    drop(owner);
+    let logs = files(directory.path()).into_iter().filter(|(name, _)| name.ends_with(".log"));
+    assert_eq!(logs.map(|(_, bytes)| bytes.len()).sum::<usize>(), 0);
+    assert!(RocksKv::open_read_only(&directory).unwrap().get(b"a").await.unwrap() == Some(value));
 }

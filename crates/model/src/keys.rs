@@ -67,22 +67,34 @@ pub const SERVER_ID: &str = "meta/session/id";
 /// }
 /// ```
 pub fn ids<const N: usize>(path: &str) -> Option<[i64; N]> {
-    let (mut parts, mut ids) = (path.as_bytes().split(|&byte| byte == b'/'), [0; N]);
-    for id in &mut ids {
-        *id = match parts.next()? {
-            b"0" => 0,
-            [b'-', digits @ ..] => 0i64.checked_sub_unsigned(magnitude(digits)?)?,
-            digits => magnitude(digits)?.try_into().ok()?,
+    let (mut rest, mut ids) = (path.as_bytes(), [0; N]);
+    for (index, id) in ids.iter_mut().enumerate() {
+        if index > 0 {
+            rest = rest.strip_prefix(b"/")?;
+        }
+        (*id, rest) = match rest {
+            [b'0', rest @ ..] => (0, rest),
+            [b'-', digits @ ..] => {
+                let (magnitude, rest) = magnitude(digits)?;
+                (0i64.checked_sub_unsigned(magnitude)?, rest)
+            }
+            digits => {
+                let (magnitude, rest) = magnitude(digits)?;
+                (magnitude.try_into().ok()?, rest)
+            }
         };
     }
-    parts.next().is_none().then_some(ids)
+    rest.is_empty().then_some(ids)
 }
 
-/// Refuses a leading zero, with which two keys could name one record. Nineteen digits cannot overflow.
+/// The number that `text` starts with, and the rest. A leading zero is refused, as two keys could
+/// then name one record.
 #[inline]
-fn magnitude(digits: &[u8]) -> Option<u64> {
-    let is_number = matches!(digits, [b'1'..=b'9', ..])
-        && digits.len() <= 19
-        && digits.iter().all(u8::is_ascii_digit);
-    is_number.then(|| digits.iter().fold(0, |number, digit| number * 10 + u64::from(digit - b'0')))
+fn magnitude(text: &[u8]) -> Option<(u64, &[u8])> {
+    // Nineteen digits cannot overflow.
+    let digits = text.iter().take(19).take_while(|byte| byte.is_ascii_digit());
+    let (number, length) = digits.fold((0, 0), |(number, length), digit| {
+        (number * 10 + u64::from(digit - b'0'), length + 1)
+    });
+    matches!(text, [b'1'..=b'9', ..]).then(|| (number, &text[length..]))
 }

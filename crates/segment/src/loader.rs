@@ -1,11 +1,14 @@
 //! Loads segments in bulk.
 
+use std::ops::Range;
+
 use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
 use segmeta_model::{Channel, DecodeError, FieldId, SegmentId, keys};
-use segmeta_store::Loader;
+use segmeta_store::{Loader, Reject};
 
 use crate::key::Part;
-use crate::packed::PackedLogs;
+use crate::packed::{LogTotals, PackedLogs};
 use crate::storage::{decode_logs, decode_record, stored_twice};
 use crate::{LogKind, Segment, SegmentKey, SegmentMeta};
 
@@ -15,100 +18,171 @@ const USUAL_FRAME_BYTES: usize = 320;
 /// Gathers the keys of each segment, and builds the indexes once at the end.
 #[derive(Default)]
 pub(crate) struct SegmentLoader {
-    drafts: Vec<Draft>,
-    positions: HashMap<SegmentKey, usize>,
-    /// The draft that the last key went to.
+    drafts: Mutex<Drafts>,
+    channels: Mutex<HashSet<Channel>>,
+}
+
+#[derive(Default)]
+struct Drafts {
+    all: Vec<Draft>,
+    /// The latest draft of each id.
+    positions: HashMap<SegmentId, usize>,
+    /// The draft that the last piece went to.
     last: usize,
-    /// The last log key up to its field, and the kind of its list.
-    last_list: (String, Option<LogKind>),
-    recorded: HashSet<SegmentId>,
-    channels: HashSet<Channel>,
 }
 
 struct Draft {
     key: SegmentKey,
     record: Option<Segment>,
     frames: Vec<u8>,
+    /// Unknown once there are lists inside the record, which overrule others.
+    totals: Option<LogTotals>,
+    /// An earlier draft with the same id, under another collection or partition.
+    namesake: Option<usize>,
+}
+
+/// A run of keys, decoded without a lock.
+struct Run<'a> {
+    pieces: Vec<Piece>,
+    frames: Vec<u8>,
+    /// The key that began the last piece, up to its field, if that piece holds lists.
+    last_list: Option<(&'a str, LogKind)>,
+}
+
+/// A record, or neighbouring lists of one segment.
+struct Piece {
+    key: SegmentKey,
+    record: Option<Segment>,
+    frames: Range<usize>,
+    totals: LogTotals,
+}
+
+impl<'a> Run<'a> {
+    fn add(
+        &mut self,
+        stored: &'a str,
+        value: &[u8],
+        intern: impl FnOnce(&Channel) -> Channel,
+    ) -> Result<(), DecodeError> {
+        // Most keys differ from the last only in their field.
+        if let (Some((stem, kind)), Some(piece)) = (self.last_list, self.pieces.last_mut())
+            && let Some([field]) = stored.strip_prefix(stem).and_then(keys::ids)
+        {
+            piece.totals.add(decode_logs(
+                piece.key,
+                kind,
+                FieldId(field),
+                value,
+                &mut self.frames,
+            )?);
+            piece.frames.end = self.frames.len();
+            return Ok(());
+        }
+        let ((key, part), start) = (SegmentKey::parse(stored)?, self.frames.len());
+        let mut totals = LogTotals::default();
+        let record;
+        (record, self.last_list) = match part {
+            Part::Record => (Some(decode_record(key, value, intern, &mut self.frames)?), None),
+            Part::Logs(kind, field) => {
+                totals = decode_logs(key, kind, field, value, &mut self.frames)?;
+                (None, Some((stored.trim_end_matches(|letter| letter != '/'), kind)))
+            }
+        };
+        self.pieces.push(Piece { key, record, frames: start..self.frames.len(), totals });
+        Ok(())
+    }
+}
+
+impl Drafts {
+    fn add(&mut self, piece: Piece, frames: &[u8]) -> Result<(), DecodeError> {
+        let Piece { key, record, totals, .. } = piece;
+        // Every key family lists the segments in the same order, so most lists need no lookup.
+        let nearby = (self.last..self.last + 2)
+            .find(|&position| self.all.get(position).is_some_and(|draft| draft.key == key));
+        self.last = match nearby {
+            Some(position) if record.is_none() => position,
+            _ => self.find(key, record.is_some())?,
+        };
+        let draft = &mut self.all[self.last];
+        if !frames.is_empty() {
+            draft.frames.reserve(USUAL_FRAME_BYTES.saturating_sub(draft.frames.len()));
+            draft.frames.extend_from_slice(frames);
+            draft.totals.take_if(|_| record.is_some());
+            draft.totals.iter_mut().for_each(|sum| sum.add(totals));
+        }
+        draft.record = record.or(draft.record.take());
+        Ok(())
+    }
+
+    /// The position of the draft of `key`, which is made if need be. An id takes one record only.
+    fn find(&mut self, key: SegmentKey, for_record: bool) -> Result<usize, DecodeError> {
+        let (all, latest) = (&self.all, self.positions.get(&key.segment).copied());
+        let mut namesakes = std::iter::successors(latest, |&position| all[position].namesake);
+        if for_record && namesakes.clone().any(|position| all[position].record.is_some()) {
+            return Err(stored_twice(key));
+        }
+        Ok(namesakes.find(|&position| all[position].key == key).unwrap_or_else(|| {
+            self.positions.insert(key.segment, self.all.len());
+            self.all.push(Draft {
+                key,
+                record: None,
+                frames: Vec::new(),
+                totals: Some(LogTotals::default()),
+                namesake: latest,
+            });
+            self.all.len() - 1
+        }))
+    }
 }
 
 impl SegmentLoader {
-    /// The draft that a stored key belongs to. Most keys differ from the last only in their field.
-    fn locate(&mut self, stored: &str) -> Result<(usize, Part), DecodeError> {
-        let (stem, last_kind) = &mut self.last_list;
-        let field = || stored.strip_prefix(stem.as_str()).and_then(keys::ids);
-        if let Some((kind, [field])) = last_kind.and_then(|kind| Some((kind, field()?))) {
-            return Ok((self.last, Part::Logs(kind, FieldId(field))));
-        }
-        let (key, part) = SegmentKey::parse(stored)?;
-        *last_kind = None;
-        if let Part::Logs(kind, _) = part {
-            stored.trim_end_matches(|letter| letter != '/').clone_into(stem);
-            *last_kind = Some(kind);
-        }
-        Ok((self.position_of(key), part))
-    }
-
-    fn position_of(&mut self, key: SegmentKey) -> usize {
-        // Every key family lists the segments in the same order, so most keys need no lookup.
-        let nearby = (self.last..self.last + 2)
-            .find(|&position| self.drafts.get(position).is_some_and(|draft| draft.key == key));
-        self.last = nearby.unwrap_or_else(|| {
-            *self.positions.entry(key).or_insert_with(|| {
-                self.drafts.push(Draft {
-                    key,
-                    record: None,
-                    frames: Vec::with_capacity(USUAL_FRAME_BYTES),
-                });
-                self.drafts.len() - 1
-            })
-        });
-        self.last
+    fn intern(&self, channel: &Channel) -> Channel {
+        let mut channels = self.channels.lock();
+        channels.get(channel).cloned().unwrap_or_else(|| {
+            channels.insert(channel.clone());
+            channel.clone()
+        })
     }
 }
 
 impl Loader<SegmentMeta> for SegmentLoader {
-    fn add(&mut self, key: &str, value: &[u8]) -> Result<(), DecodeError> {
-        let (position, part) = self.locate(key)?;
-        let draft = &mut self.drafts[position];
-        let key = draft.key;
-        if let Part::Logs(kind, field) = part {
-            return decode_logs(key, kind, field, value, &mut draft.frames);
+    fn add(&self, entries: &[(&str, &[u8])], reject: Reject<'_>) {
+        let bytes = entries.iter().map(|(_, value)| value.len()).sum();
+        let (pieces, frames) = (Vec::with_capacity(entries.len()), Vec::with_capacity(bytes));
+        let mut run = Run { pieces, frames, last_list: None };
+        for (key, value) in entries {
+            let added = run.add(key, value, |channel| self.intern(channel));
+            added.unwrap_or_else(|reason| reject(key, reason));
         }
-        if self.recorded.contains(&key.segment) {
-            return Err(stored_twice(key));
+        let mut drafts = self.drafts.lock();
+        for piece in run.pieces {
+            let (key, frames) = (piece.key, &run.frames[piece.frames.clone()]);
+            let added = drafts.add(piece, frames);
+            added.unwrap_or_else(|reason| reject(&key.key_of(Part::Record), reason));
         }
-        let intern = |channel: &Channel| {
-            self.channels.get(channel).cloned().unwrap_or_else(|| {
-                self.channels.insert(channel.clone());
-                channel.clone()
-            })
-        };
-        draft.record = Some(decode_record(key, value, intern, &mut draft.frames)?);
-        self.recorded.insert(key.segment);
-        Ok(())
     }
 
     fn finish(self: Box<Self>) -> SegmentMeta {
-        let Self { mut drafts, .. } = *self;
-        let second_half = drafts.split_off(drafts.len() / 2);
-        let (mut first, second) =
-            both(second_half.len(), || complete(drafts), || complete(second_half));
-        first.0.extend(second.0);
-        SegmentMeta::of(first.0, first.1.into_iter().chain(second.1).collect())
+        let mut drafts = self.drafts.into_inner().all;
+        let middle = drafts.len() / 2;
+        let (first, second) = drafts.split_at_mut(middle);
+        let (first, second) = both(middle, || complete(first), || complete(second));
+        let segments = drafts.into_iter().filter_map(|draft| draft.record).collect();
+        SegmentMeta::of(segments, first.into_iter().chain(second).collect())
     }
 }
 
-/// The segments, and the log lists that have no record.
-fn complete(drafts: Vec<Draft>) -> (Vec<Segment>, Vec<(SegmentKey, PackedLogs)>) {
-    let (mut segments, mut orphans) = (Vec::with_capacity(drafts.len()), Vec::new());
-    for Draft { key, record, frames } in drafts {
-        match (record, PackedLogs::new(&frames)) {
-            (Some(segment), logs) => segments.push(segment.with_logs(logs)),
-            (None, logs) if !logs.is_empty() => orphans.push((key, logs)),
+/// Gives each record its log lists. Returns the lists that have no record.
+fn complete(drafts: &mut [Draft]) -> Vec<(SegmentKey, PackedLogs)> {
+    let mut orphans = Vec::new();
+    for Draft { key, record, frames, totals, .. } in drafts {
+        match (record.take(), PackedLogs::new(&std::mem::take(frames))) {
+            (Some(segment), logs) => *record = Some(segment.with_counted_logs(logs, *totals)),
+            (None, logs) if !logs.is_empty() => orphans.push((*key, logs)),
             (None, _) => {}
         }
     }
-    (segments, orphans)
+    orphans
 }
 
 /// Runs two jobs over so many `segments`, on two threads if that is worth starting one.

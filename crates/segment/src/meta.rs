@@ -1,10 +1,13 @@
 //! The state and its queries.
 
+use std::collections::BTreeMap;
+
 use segmeta_model::{Channel, CollectionId, PartitionId, SegmentId, SegmentState};
-use segmeta_store::{CowMap, CowMultiMap, Result};
+use segmeta_store::{Change, CowMap, CowMultiMap, Result};
 
 use crate::loader::both;
 use crate::packed::PackedLogs;
+use crate::tree::{is_open, is_open_state};
 use crate::usage::Usages;
 use crate::{Group, Logs, Segment, SegmentKey, SegmentTree, Usage, record};
 
@@ -14,10 +17,11 @@ use crate::{Group, Logs, Segment, SegmentKey, SegmentTree, Usage, record};
 /// [`dropped`](Self::dropped) or [`select`](Self::select).
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SegmentMeta {
-    pub(crate) by_id: CowMap<SegmentId, Segment>,
+    /// Without the open ones, which `healthy` finds by id.
+    settled: CowMap<SegmentId, Segment>,
     healthy: SegmentTree,
     dropped: SegmentTree,
-    by_state: CowMultiMap<SegmentState, SegmentId>,
+    counts: CowMap<SegmentState, usize>,
     children: CowMultiMap<SegmentId, SegmentId>,
     usages: Usages,
     /// Log keys that have no record.
@@ -28,7 +32,7 @@ impl SegmentMeta {
     /// The segment with this id, in any state.
     #[inline]
     pub fn get(&self, id: SegmentId) -> Option<&Segment> {
-        self.by_id.get(&id)
+        self.healthy.open.get(&id).or_else(|| self.settled.get(&id))
     }
 
     /// The segment with this id, or an error that names it.
@@ -43,12 +47,12 @@ impl SegmentMeta {
 
     /// The number of segments, in any state.
     pub fn len(&self) -> usize {
-        self.by_id.len()
+        self.healthy.open.len() + self.settled.len()
     }
 
     /// Whether there is no segment at all.
     pub fn is_empty(&self) -> bool {
-        self.by_id.is_empty()
+        self.len() == 0
     }
 
     /// The segments that are growing, sealed, flushing, flushed or importing.
@@ -79,14 +83,19 @@ impl SegmentMeta {
         self.healthy.by_channel_and_partition(collection)
     }
 
-    /// The segments in a state.
+    /// The segments in a state. It looks through those that are open (growing, sealed, flushing or
+    /// importing), flushed or dropped, whichever the state is.
     pub fn by_state(&self, state: SegmentState) -> impl Iterator<Item = &Segment> {
-        self.by_state.get(&state).filter_map(|id| self.get(*id))
+        let tree = if state.is_healthy() { &self.healthy } else { &self.dropped };
+        let open = is_open_state(state).then(|| tree.open.values());
+        let settled = open.is_none().then(|| tree.settled());
+        let alike = open.into_iter().flatten().chain(settled.into_iter().flatten());
+        alike.filter(move |segment| segment.state() == state).take(self.count_by_state(state))
     }
 
     /// How many segments are in a state.
     pub fn count_by_state(&self, state: SegmentState) -> usize {
-        self.by_state.count(&state)
+        self.counts.get(&state).copied().unwrap_or(0)
     }
 
     /// The segments that were compacted from `parent`, which need not exist any more.
@@ -159,17 +168,39 @@ impl SegmentMeta {
             (healthy, tree(false), usages, links.collect())
         };
         let flat = || {
-            let by_id = segments.iter().map(|segment| (segment.id(), segment.clone())).collect();
-            (by_id, segments.iter().map(|segment| (segment.state(), segment.id())).collect())
+            let settled = segments.iter().filter(|segment| !is_open(segment));
+            let mut counts = BTreeMap::new();
+            segments.iter().for_each(|segment| *counts.entry(segment.state()).or_default() += 1);
+            (settled.map(|it| (it.id(), it.clone())).collect(), counts.into_iter().collect())
         };
-        let ((healthy, dropped, usages, children), (by_id, by_state)) =
+        let ((healthy, dropped, usages, children), (settled, counts)) =
             both(segments.len(), trees, flat);
-        Self { by_id, healthy, dropped, by_state, children, usages, orphans }
+        Self { settled, healthy, dropped, counts, children, usages, orphans }
+    }
+
+    /// The differences from `earlier`. A segment that is no longer open shows in both maps.
+    pub(crate) fn changes(&self, earlier: &Self) -> Vec<Change<Segment>> {
+        let open = self.healthy.open.changes_since(&earlier.healthy.open, |id, change| {
+            match (change, earlier.settled.get(id), self.settled.get(id)) {
+                (Change::Added(after), Some(before), _)
+                | (Change::Removed(before), _, Some(after)) => Change::Updated { before, after },
+                (change, ..) => change,
+            }
+        });
+        let is_told = |id| [self, earlier].iter().any(|it| it.healthy.open.contains_key(id));
+        let settled = self
+            .settled
+            .changes_since(&earlier.settled, |id, change| (!is_told(id)).then_some(change));
+        open.into_iter().chain(settled.into_iter().flatten()).map(Change::cloned).collect()
     }
 
     /// Sets or removes a segment in every index. Its collection and partition must stay the same.
     pub(crate) fn set(&mut self, id: SegmentId, new: Option<Segment>) {
-        let old = self.by_id.set(id, new.clone());
+        let settled = new.clone().filter(|segment| !is_open(segment));
+        let old = match self.healthy.open.get(&id) {
+            Some(open) if settled.is_none() => Some(open.clone()),
+            open => self.settled.set(id, settled).or(open.cloned()),
+        };
         let (old, new) = (old.as_ref(), new.as_ref());
         let moves = old.zip(new).is_some_and(|(old, new)| old.channel() != new.channel());
         for (tree, healthy) in [(&mut self.healthy, true), (&mut self.dropped, false)] {
@@ -180,11 +211,14 @@ impl SegmentMeta {
             }
             tree.replace(old.filter(|_| !moves), new);
         }
-        self.by_state.relink(
-            &id,
-            old.map(Segment::state).as_slice(),
-            new.map(Segment::state).as_slice(),
-        );
+        let states = [old, new].map(|version| version.map(Segment::state));
+        for (state, step) in states.into_iter().zip([-1, 1]).filter(|_| states[0] != states[1]) {
+            let Some(state) = state else { continue };
+            self.counts.modify(state, |count| {
+                *count = count.wrapping_add_signed(step);
+                *count > 0
+            });
+        }
         self.children.relink(
             &id,
             old.map_or(&[], Segment::parents),

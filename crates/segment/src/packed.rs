@@ -1,12 +1,14 @@
 //! The log lists of a segment in one shared buffer, at about half their stored size.
 //!
 //! The buffer is a run of frames, one for each list: a flag byte, the field, a length and a body.
-//! A body holds six varints for each file, the ids and times as differences from their neighbours.
+//! A body holds six numbers for each file, the ids and times as differences from their neighbours.
 //! A list with anything more in it keeps its protobuf form instead. This never reaches the store.
+
+mod numbers;
 
 use std::sync::Arc;
 
-use buffa::types::{borrow_bytes, decode_int64, decode_sint64};
+use buffa::types::{borrow_bytes, decode_int64};
 use segmeta_model::{
     Binlog, FieldBinlog, FieldId, LogId, SegmentId, Stored, Timestamp, put_varint, write_delimited,
 };
@@ -46,6 +48,20 @@ pub(crate) struct LogTotals {
     pub(crate) files: i64,
 }
 
+impl LogTotals {
+    pub(crate) fn count(&mut self, kind: LogKind, log: &Binlog) {
+        let deletes = if kind == LogKind::Delta { log.entries_num } else { 0 };
+        self.add(Self { size: log.memory_size.max(0), deletes: deletes.max(0), files: 1 });
+    }
+
+    /// No part is negative, so the sums are the same in any order, even if they saturate.
+    pub(crate) fn add(&mut self, other: Self) {
+        self.size = self.size.saturating_add(other.size);
+        self.deletes = self.deletes.saturating_add(other.deletes);
+        self.files += other.files;
+    }
+}
+
 /// Appends the frame of `list` to `out`.
 pub(crate) fn pack(
     segment: SegmentId,
@@ -74,17 +90,9 @@ fn pack_files(segment: SegmentId, files: &[Binlog], body: &mut Vec<u8>) {
     for log in files {
         let (from, to) = (log.timestamp_from.0 as i64, log.timestamp_to.0 as i64);
         let growth = log.memory_size.wrapping_sub(log.log_size);
-        for number in [
-            log.entries_num,
-            log.log_size,
-            growth,
-            log.log_id.0.wrapping_sub(id),
-            from.wrapping_sub(time),
-            to.wrapping_sub(from),
-        ] {
-            // Zigzag, so that small negative differences stay short.
-            put_varint((number << 1 ^ number >> 63) as u64, body);
-        }
+        let (id_step, gap) = (log.log_id.0.wrapping_sub(id), from.wrapping_sub(time));
+        let span = to.wrapping_sub(from);
+        numbers::put([log.entries_num, log.log_size, growth, id_step, gap, span], body);
         (id, time) = (log.log_id.0, to);
     }
 }
@@ -122,8 +130,7 @@ impl Frame<'_> {
         }
         let (mut body, mut id, mut time) = (self.body, segment.0, segment.0);
         while !body.is_empty() {
-            let [entries_num, log_size, growth, id_step, gap, span] =
-                std::array::from_fn(|_| decode_sint64(&mut body).expect("we encoded it"));
+            let [entries_num, log_size, growth, id_step, gap, span] = numbers::take(&mut body);
             let from = time.wrapping_add(gap);
             (id, time) = (id.wrapping_add(id_step), from.wrapping_add(span));
             visit(Binlog {
@@ -189,13 +196,7 @@ impl PackedLogs {
     pub(crate) fn totals(&self, segment: SegmentId) -> LogTotals {
         let mut totals = LogTotals::default();
         for frame in self.in_effect() {
-            frame.visit(segment, |log| {
-                totals.files += 1;
-                totals.size = totals.size.saturating_add(log.memory_size);
-                if frame.place.kind == LogKind::Delta {
-                    totals.deletes = totals.deletes.saturating_add(log.entries_num);
-                }
-            });
+            frame.visit(segment, |log| totals.count(frame.place.kind, &log));
         }
         totals
     }

@@ -1,6 +1,7 @@
 //! One segment in memory.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::mem::take;
 use std::sync::Arc;
 
@@ -20,22 +21,37 @@ use crate::{LogKind, Logs, SegmentKey};
 pub struct Segment {
     id: SegmentId,
     rows: i64,
-    state: SegmentState,
-    level: SegmentLevel,
-    flags: Flags,
-    body: Arc<Body>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Flags {
+    state: Narrow,
+    level: Narrow,
     is_importing: bool,
     is_invisible: bool,
     is_sorted: bool,
     is_fake: bool,
-    compacted: bool,
-    created_by_compaction: bool,
-    has_manifest: bool,
-    has_stats: bool,
+    body: Arc<Body>,
+}
+
+// A walk over many segments is bound by the memory that it reads.
+const _: () = assert!(size_of::<Segment>() <= 32);
+
+/// An enum's number in half the room. One that does not fit stays in the body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Narrow(i16);
+
+impl Narrow {
+    const TOO_WIDE: Self = Self(i16::MIN);
+
+    fn take(number: &mut i32) -> Self {
+        let narrow = i16::try_from(*number).map_or(Self::TOO_WIDE, Self);
+        if narrow != Self::TOO_WIDE {
+            *number = 0;
+        }
+        narrow
+    }
+
+    #[inline]
+    fn get(self) -> Option<i32> {
+        (self != Self::TOO_WIDE).then_some(self.0.into())
+    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -49,6 +65,10 @@ struct Body {
     /// The times of the start and dml positions.
     times: [Timestamp; 2],
     positions: [Position; 2],
+    compacted: bool,
+    created_by_compaction: bool,
+    has_manifest: bool,
+    has_stats: bool,
     parents: Box<[SegmentId]>,
     totals: LogTotals,
     logs: PackedLogs,
@@ -80,19 +100,17 @@ impl Segment {
         Self {
             id: take(&mut info.id),
             rows: take(&mut info.num_of_rows),
-            state: take(&mut info.state),
-            level: take(&mut info.level),
-            flags: Flags {
-                is_importing: info.is_importing,
-                is_invisible: info.is_invisible,
-                is_sorted: info.is_sorted,
-                is_fake: info.is_fake,
+            state: Narrow::take(&mut info.state.0),
+            level: Narrow::take(&mut info.level.0),
+            is_importing: info.is_importing,
+            is_invisible: info.is_invisible,
+            is_sorted: info.is_sorted,
+            is_fake: info.is_fake,
+            body: Arc::new(Body {
                 compacted: info.compacted,
                 created_by_compaction: info.created_by_compaction,
                 has_manifest: !info.manifest_path.is_empty(),
                 has_stats: info.stats.is_some(),
-            },
-            body: Arc::new(Body {
                 collection: take(&mut info.collection_id),
                 partition: take(&mut info.partition_id),
                 channel,
@@ -110,10 +128,15 @@ impl Segment {
         }
     }
 
-    pub(crate) fn with_logs(mut self, logs: PackedLogs) -> Self {
+    pub(crate) fn with_logs(self, logs: PackedLogs) -> Self {
+        self.with_counted_logs(logs, None)
+    }
+
+    /// The same, for a caller that may have added them up already.
+    pub(crate) fn with_counted_logs(mut self, logs: PackedLogs, totals: Option<LogTotals>) -> Self {
         let stats = if self.lists_logs() { None } else { self.info().stats };
         let totals = match stats {
-            None => logs.totals(self.id),
+            None => totals.unwrap_or_else(|| logs.totals(self.id)),
             Some(stats) => LogTotals {
                 size: stats
                     .insert_binlog_size
@@ -152,8 +175,9 @@ impl Segment {
                 }
             }
         }
-        (info.id, info.num_of_rows, info.state, info.level) =
-            (self.id, self.rows, self.state, self.level);
+        (info.id, info.num_of_rows) = (self.id, self.rows);
+        info.state = self.state.get().map_or(info.state, SegmentState);
+        info.level = self.level.get().map_or(info.level, SegmentLevel);
         (info.collection_id, info.partition_id, info.insert_channel) =
             (body.collection, body.partition, body.channel.clone());
         (info.max_row_num, info.last_expire_time, info.dropped_at) =
@@ -201,6 +225,24 @@ impl Segment {
         }
     }
 
+    /// Where it is in its life.
+    #[inline]
+    pub fn state(&self) -> SegmentState {
+        self.state.get().map_or_else(|| self.wide_enums().0, SegmentState)
+    }
+
+    /// What it holds.
+    #[inline]
+    pub fn level(&self) -> SegmentLevel {
+        self.level.get().map_or_else(|| self.wide_enums().1, SegmentLevel)
+    }
+
+    #[cold]
+    fn wide_enums(&self) -> (SegmentState, SegmentLevel) {
+        let info = self.info();
+        (info.state, info.level)
+    }
+
     /// Its virtual channel.
     #[inline]
     pub fn channel(&self) -> &Channel {
@@ -225,7 +267,7 @@ impl Segment {
     /// Whether its log lists are the whole truth. If not, only its manifest knows its files, and
     /// its sizes come from the totals in its record.
     pub fn lists_logs(&self) -> bool {
-        !(self.flags.has_manifest && self.flags.has_stats)
+        !(self.body.has_manifest && self.body.has_stats)
     }
 
     pub(crate) fn packed_logs(&self) -> &PackedLogs {
@@ -249,8 +291,6 @@ getters! {
     id: SegmentId = id, "Its id.";
     collection: CollectionId = body.collection, "Its collection.";
     partition: PartitionId = body.partition, "Its partition; at level zero it may be [`PartitionId::ALL`].";
-    state: SegmentState = state, "Where it is in its life.";
-    level: SegmentLevel = level, "What it holds.";
     rows: i64 = rows, "Its stored row count, deleted rows included.";
     max_rows: i64 = body.max_rows, "How many rows it has room for.";
     size: i64 = body.totals.size, "The bytes that all its logs take in memory.";
@@ -258,13 +298,19 @@ getters! {
     file_count: i64 = body.totals.files, "The number of its logs.";
     last_expire_time: Timestamp = body.last_expire, "When its latest allocation runs out, as of its last write.";
     dropped_at: UnixNanos = body.dropped_at, "When it was dropped. Milvus leaves this zero at times.";
-    is_importing: bool = flags.is_importing, "Whether it belongs to an import that is not committed yet.";
-    is_invisible: bool = flags.is_invisible, "Whether it is still kept from being served as sealed.";
-    is_sorted: bool = flags.is_sorted, "Whether its rows are in primary key order.";
-    is_fake: bool = flags.is_fake, "Whether it is a placeholder that is never served.";
-    is_compacted: bool = flags.compacted, "Whether it is marked as consumed by a compaction.";
-    is_created_by_compaction: bool = flags.created_by_compaction, "Whether a compaction wrote it.";
-    has_manifest: bool = flags.has_manifest, "Whether it has a manifest.";
+    is_importing: bool = is_importing, "Whether it belongs to an import that is not committed yet.";
+    is_invisible: bool = is_invisible, "Whether it is still kept from being served as sealed.";
+    is_sorted: bool = is_sorted, "Whether its rows are in primary key order.";
+    is_fake: bool = is_fake, "Whether it is a placeholder that is never served.";
+    is_compacted: bool = body.compacted, "Whether it is marked as consumed by a compaction.";
+    is_created_by_compaction: bool = body.created_by_compaction, "Whether a compaction wrote it.";
+    has_manifest: bool = body.has_manifest, "Whether it has a manifest.";
+}
+
+impl Hash for Segment {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.id.hash(hasher);
+    }
 }
 
 impl fmt::Debug for Segment {

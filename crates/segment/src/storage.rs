@@ -6,7 +6,7 @@ use segmeta_store::{Change, Edit, Gauges, Loader, MetaStore, Scope};
 use crate::key::Part;
 use crate::loader::SegmentLoader;
 use crate::logs::modernize;
-use crate::packed::{self, PackedLogs, Place};
+use crate::packed::{self, LogTotals, PackedLogs, Place};
 use crate::tree::{Class, Tally};
 use crate::{LogKind, Logs, Segment, SegmentEditor, SegmentKey, SegmentMemory, SegmentMeta};
 
@@ -58,7 +58,7 @@ impl MetaStore for SegmentMeta {
     }
 
     fn changes_since(&self, earlier: &Self) -> Vec<Change<Segment>> {
-        self.by_id.changes_since(&earlier.by_id, |_, change| change.cloned())
+        self.changes(earlier)
     }
 
     fn loader() -> Box<dyn Loader<Self>> {
@@ -136,14 +136,14 @@ pub(crate) fn decode_record(
     Ok(Segment::pack(info))
 }
 
-/// Decodes the value of a log key, and appends its frame to `frames`.
+/// Decodes the value of a log key, appends its frame to `frames`, and returns its totals.
 pub(crate) fn decode_logs(
     key: SegmentKey,
     kind: LogKind,
     field: FieldId,
     value: &[u8],
     frames: &mut Vec<u8>,
-) -> Result<(), DecodeError> {
+) -> Result<LogTotals, DecodeError> {
     let mut list = FieldBinlog::decode(value)?;
     // The field is part of the files' paths, except for delta logs.
     if list.field_id != field && kind != LogKind::Delta && !list.binlogs.is_empty() {
@@ -155,7 +155,9 @@ pub(crate) fn decode_logs(
     list.field_id = field;
     modernize(&mut list)?;
     packed::pack(key.segment, kind, false, &list, frames);
-    Ok(())
+    let mut totals = LogTotals::default();
+    list.binlogs.iter().for_each(|log| totals.count(kind, log));
+    Ok(totals)
 }
 
 pub(crate) fn stored_twice(key: SegmentKey) -> DecodeError {

@@ -1,5 +1,7 @@
 //! Segments by collection, channel and partition.
 
+use std::fmt;
+
 use segmeta_model::{Channel, CollectionId, PartitionId, SegmentId, SegmentLevel, SegmentState};
 use segmeta_store::{CowMap, CowMultiMap};
 
@@ -11,19 +13,22 @@ pub struct SegmentTree {
     collections: CowMap<CollectionId, CollectionNode>,
     /// A channel has one collection in Milvus, but nothing here relies on it.
     channels: CowMultiMap<Channel, CollectionId>,
+    /// The few segments that still take rows get nearly all the writes. So everything else knows
+    /// them only by id, and such a write copies one short path.
+    pub(crate) open: CowMap<SegmentId, Segment>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct CollectionNode {
     channels: CowMap<Channel, CowMap<PartitionId, Members>>,
+    /// Without the open segments.
     tallies: CowMap<Class, Tally>,
 }
 
-/// The few segments that still take rows are kept apart from the many that do not.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Members {
-    open: CowMap<SegmentId, Segment>,
-    settled: CowMap<SegmentId, Segment>,
+    open: CowMap<SegmentId, ()>,
+    settled: CowMap<Segment, ()>,
 }
 
 /// What gauges tell segments apart by.
@@ -41,7 +46,7 @@ pub(crate) struct Tally {
 }
 
 /// The segments of one channel and partition, which are what can be compacted together.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Group<'a> {
     /// Their collection.
     pub collection: CollectionId,
@@ -50,17 +55,24 @@ pub struct Group<'a> {
     /// Their partition.
     pub partition: PartitionId,
     members: &'a Members,
+    tree: &'a SegmentTree,
 }
 
 impl<'a> Group<'a> {
     /// All of them. There is at least one.
     pub fn iter(self) -> impl Iterator<Item = &'a Segment> {
-        self.members.settled.values().chain(self.open())
+        self.members.settled.keys().chain(self.open())
     }
 
     /// Those that are growing, sealed, flushing or importing, without visiting the others.
     pub fn open(self) -> impl Iterator<Item = &'a Segment> {
-        self.members.open.values()
+        self.members.open.keys().filter_map(|id| self.tree.open.get(id))
+    }
+}
+
+impl fmt::Debug for Group<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_list().entries(self.iter()).finish()
     }
 }
 
@@ -89,7 +101,8 @@ impl SegmentTree {
         let channels =
             self.collections.get(&collection).into_iter().flat_map(|node| node.channels.iter());
         let groups = channels.filter_map(move |(channel, partitions)| {
-            Some(Group { collection, channel, partition, members: partitions.get(&partition)? })
+            let members = partitions.get(&partition)?;
+            Some(Group { collection, channel, partition, members, tree: self })
         });
         groups.flat_map(Group::iter)
     }
@@ -104,9 +117,10 @@ impl SegmentTree {
         &self,
         collection: CollectionId,
     ) -> impl Iterator<Item = Group<'_>> {
-        let channels =
-            self.collections.get(&collection).into_iter().flat_map(|node| node.channels.iter());
-        channels.flat_map(move |(channel, partitions)| groups(collection, channel, partitions))
+        let node = self.collections.get(&collection).inspect(|node| node.prefetch());
+        let channels = node.into_iter().flat_map(|node| node.channels.iter());
+        channels
+            .flat_map(move |(channel, partitions)| self.groups_in(collection, channel, partitions))
     }
 
     /// The groups of every collection.
@@ -120,14 +134,31 @@ impl SegmentTree {
         channel: &'a Channel,
     ) -> impl Iterator<Item = Group<'a>> {
         self.partitions_of(channel)
-            .flat_map(|(collection, partitions)| groups(collection, channel, partitions))
+            .flat_map(|(collection, partitions)| self.groups_in(collection, channel, partitions))
     }
 
     /// The group of one channel and partition, unless it is empty.
     pub fn group<'a>(&'a self, channel: &'a Channel, partition: PartitionId) -> Option<Group<'a>> {
         self.partitions_of(channel).find_map(|(collection, partitions)| {
-            Some(Group { collection, channel, partition, members: partitions.get(&partition)? })
+            let members = partitions.get(&partition)?;
+            Some(Group { collection, channel, partition, members, tree: self })
         })
+    }
+
+    fn groups_in<'a>(
+        &'a self,
+        collection: CollectionId,
+        channel: &'a Channel,
+        partitions: &'a CowMap<PartitionId, Members>,
+    ) -> impl Iterator<Item = Group<'a>> {
+        let group = move |(&partition, members)| Group {
+            collection,
+            channel,
+            partition,
+            members,
+            tree: self,
+        };
+        partitions.iter().map(group)
     }
 
     fn partitions_of<'a>(
@@ -139,15 +170,29 @@ impl SegmentTree {
         })
     }
 
+    /// Every segment that is not open.
+    pub(crate) fn settled(&self) -> impl Iterator<Item = &Segment> {
+        self.groups().flat_map(|group| group.members.settled.keys())
+    }
+
+    /// A collection and class may come several times.
     pub(crate) fn tallies(&self) -> impl Iterator<Item = (CollectionId, Class, Tally)> {
-        self.collections.iter().flat_map(|(collection, node)| {
+        let settled = self.collections.iter().flat_map(|(collection, node)| {
             node.tallies.iter().map(|(class, tally)| (*collection, *class, *tally))
-        })
+        });
+        let open = self.open.values();
+        settled
+            .chain(open.map(|it| (it.collection(), Class::of(it), Tally::default().shifted(it, 1))))
     }
 
     /// Replaces one version of a segment by another with the same owners.
     pub(crate) fn replace(&mut self, old: Option<&Segment>, new: Option<&Segment>) {
         let Some(segment) = new.or(old) else { return };
+        let [was_open, open] = [old, new].map(|version| version.filter(|it| is_open(it)));
+        self.open.set(segment.id(), open.cloned());
+        if was_open.is_some() && open.is_some() {
+            return;
+        }
         let (collection, channel) = (segment.collection(), segment.channel());
         self.collections.modify(collection, |node| {
             let channels = node.channels.len();
@@ -161,7 +206,7 @@ impl SegmentTree {
                 self.channels.remove(channel.clone(), &collection);
             }
             for (segment, sign) in [(new, 1), (old, -1)] {
-                if let Some(segment) = segment {
+                if let Some(segment) = segment.filter(|it| !is_open(it)) {
                     node.tallies.modify(Class::of(segment), |tally| {
                         *tally = tally.shifted(segment, sign);
                         tally.usage.segments != 0
@@ -182,29 +227,29 @@ impl SegmentTree {
         let channels = collections
             .iter()
             .flat_map(|(id, node)| node.channels.keys().map(|channel| (channel.clone(), *id)));
-        Self { channels: channels.collect(), collections }
+        let open = segments.iter().filter(|it| is_open(it)).map(|&it| (it.id(), it.clone()));
+        Self { channels: channels.collect(), open: open.collect(), collections }
     }
 }
 
-fn groups<'a>(
-    collection: CollectionId,
-    channel: &'a Channel,
-    partitions: &'a CowMap<PartitionId, Members>,
-) -> impl Iterator<Item = Group<'a>> {
-    partitions.iter().map(move |(&partition, members)| Group {
-        collection,
-        channel,
-        partition,
-        members,
-    })
-}
-
 impl CollectionNode {
+    /// Lets the cache misses of a walk over its first groups overlap.
+    fn prefetch(&self) {
+        const CHANNELS: usize = 4;
+        const PARTITIONS: usize = 8;
+        let channels = || self.channels.values().take(CHANNELS);
+        channels().for_each(CowMap::prefetch);
+        for partitions in channels() {
+            partitions.values().take(PARTITIONS).for_each(|members| members.settled.prefetch());
+        }
+    }
+
     fn of(segments: &[&Segment]) -> Self {
         let by_channel = segments
             .iter()
             .map(|&segment| (segment.channel().clone(), (segment.partition(), segment)));
-        let by_class = segments.iter().map(|&segment| (Class::of(segment), segment));
+        let by_class =
+            segments.iter().filter(|it| !is_open(it)).map(|&segment| (Class::of(segment), segment));
         Self {
             channels: CowMap::from_groups(by_channel, |channel| {
                 CowMap::from_groups(channel, |group| Members::of(group.as_slice()))
@@ -218,28 +263,23 @@ impl CollectionNode {
 
 impl Members {
     fn of(segments: &[&Segment]) -> Self {
-        let side = |open| {
-            segments
-                .iter()
-                .filter(move |segment| is_open(segment) == open)
-                .map(|&segment| (segment.id(), segment.clone()))
-        };
-        Self { open: side(true).collect(), settled: side(false).collect() }
+        let side = |open| segments.iter().filter(move |segment| is_open(segment) == open);
+        Self {
+            open: side(true).map(|segment| (segment.id(), ())).collect(),
+            settled: side(false).map(|&segment| (segment.clone(), ())).collect(),
+        }
     }
 
     /// Returns whether any member is left.
     fn replace(&mut self, old: Option<&Segment>, new: Option<&Segment>) -> bool {
-        if let Some(old) = old.filter(|old| new.is_none_or(|new| is_open(new) != is_open(old))) {
-            self.side(old).remove(&old.id());
-        }
-        if let Some(new) = new {
-            self.side(new).insert(new.id(), new.clone());
+        for (version, presence) in [(old, None), (new, Some(()))] {
+            match version {
+                Some(segment) if is_open(segment) => self.open.set(segment.id(), presence),
+                Some(segment) => self.settled.set(segment.clone(), presence),
+                None => None,
+            };
         }
         !(self.open.is_empty() && self.settled.is_empty())
-    }
-
-    fn side(&mut self, segment: &Segment) -> &mut CowMap<SegmentId, Segment> {
-        if is_open(segment) { &mut self.open } else { &mut self.settled }
     }
 }
 

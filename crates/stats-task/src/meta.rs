@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use segmeta_model::{
-    CollectionId, DecodeError, JobState, SegmentId, StatsSubJob, StatsTask, TaskId, keys,
+    CollectionId, DecodeError, JobState, SegmentId, StatsSubJob, StatsTask, Stored, TaskId, keys,
 };
 use segmeta_store::{Change, Edit, Gauges, MetaStore, Result, Scope, Table};
 
@@ -53,6 +53,11 @@ impl StatsTaskMeta {
         self.tasks.find(Lookup::State(state))
     }
 
+    /// The tasks that have not ended, also in states that this version does not know.
+    pub fn unfinished(&self) -> impl Iterator<Item = &StatsTask> {
+        self.tasks.find(Lookup::Unfinished)
+    }
+
     /// The tasks that may be removed: they have ended, and are
     /// [marked](StatsTaskEditor::mark_recyclable).
     pub fn recyclable(&self) -> impl Iterator<Item = &StatsTask> {
@@ -82,8 +87,8 @@ impl MetaStore for StatsTaskMeta {
         self.tasks.changes_since(&earlier.tasks)
     }
 
-    fn retain_collection(&mut self, collection: CollectionId) {
-        self.tasks.retain(|task| task.collection_id == collection);
+    fn concerns(collection: CollectionId, _: &str, value: &[u8]) -> bool {
+        StatsTask::decode(value).map_or(true, |task| task.collection_id == collection)
     }
 
     /// Only a sort replaces its input; the other kinds add files to it.

@@ -13,6 +13,7 @@ pub enum Lookup {
     Collection(CollectionId),
     State(JobState),
     Recyclable,
+    Unfinished,
 }
 
 impl Schema for StatsTasks {
@@ -42,8 +43,11 @@ impl Schema for StatsTasks {
             Lookup::Collection(task.collection_id),
             Lookup::State(task.state),
         ];
-        let is_recyclable = task.can_recycle && task.state.has_ended();
-        always.into_iter().chain(is_recyclable.then_some(Lookup::Recyclable)).collect()
+        let stage = match task.state.has_ended() {
+            true => task.can_recycle.then_some(Lookup::Recyclable),
+            false => Some(Lookup::Unfinished),
+        };
+        always.into_iter().chain(stage).collect()
     }
 }
 

@@ -3,12 +3,14 @@
 mod edit;
 mod erased;
 mod job;
+mod loader;
 mod meta_store;
 mod table;
 
 pub(crate) use edit::{Draft, DraftWrite, Effect};
 pub use edit::{Edit, Order, Tx};
-pub(crate) use erased::{AnyDomain, AnyMemory, Registration};
+pub(crate) use erased::{AnyDomain, AnyLoader, AnyMemory, Registration};
 pub use job::{JobEdit, JobSchema, Life};
-pub use meta_store::{Loader, MetaStore, Scope};
+pub use loader::{Loader, Reject};
+pub use meta_store::{MetaStore, Scope};
 pub use table::{Schema, Table, TableLoader};

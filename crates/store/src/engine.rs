@@ -9,6 +9,7 @@ mod control;
 mod follower;
 mod journal;
 mod layout;
+mod loading;
 mod owner;
 mod raw;
 mod replica;

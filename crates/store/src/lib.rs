@@ -67,7 +67,8 @@ mod store;
 pub use builder::{Builder, DEFAULT_ROOT};
 pub use collections::{Change, CowMap, CowMultiMap};
 pub use domain::{
-    Edit, JobEdit, JobSchema, Life, Loader, MetaStore, Order, Schema, Scope, Table, TableLoader, Tx,
+    Edit, JobEdit, JobSchema, Life, Loader, MetaStore, Order, Reject, Schema, Scope, Table,
+    TableLoader, Tx,
 };
 pub use engine::Root;
 pub use error::{Error, Record, Result};

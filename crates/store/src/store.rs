@@ -132,7 +132,7 @@ impl Store {
     }
 
     /// Refuses new commits on every clone, waits for the staged ones, and gives up ownership.
-    pub async fn close(self) {
+    pub async fn close(&self) {
         self.shared.close().await;
         self.backend.release().await;
     }

@@ -135,3 +135,11 @@ fn multi_maps_match_a_model() {
         }
     }
 }
+
+#[test]
+fn long_lists_of_keys_are_relinked_like_short_ones() {
+    let (old, new) = (Vec::from_iter(0..300), Vec::from_iter((200..500).rev()));
+    let mut map = CowMultiMap::from_iter(old.iter().map(|key| (*key, 'm')));
+    map.relink(&'m', &old, &new);
+    assert_eq!(map, new.iter().map(|key| (*key, 'm')).collect());
+}

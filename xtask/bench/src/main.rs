@@ -10,9 +10,12 @@ mod coordinator;
 mod data;
 mod heap;
 mod pair;
+mod publish;
 mod report;
+mod soak;
 mod sort;
 mod stage;
+mod wide;
 
 use std::path::Path;
 
@@ -101,15 +104,21 @@ fn select(pattern: &str) -> Result<(Vec<Case>, Vec<&'static sort::Case>, Vec<ope
 }
 
 fn main() -> Result<()> {
-    let (cases, sorts, commands) = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
-        [] => select("")?,
-        [pattern] => select(pattern)?,
-        _ => bail!("usage: cargo xtask bench [CASE]"),
-    };
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
     let folder = workspace.context("no workspace above this package")?.join("target");
     std::fs::create_dir_all(&folder)?;
     let runtime = Runtime::new()?;
+    let arguments = Vec::from_iter(std::env::args().skip(1));
+    let (cases, sorts, commands) = match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        ["wide"] => return wide::run("", &folder, &runtime),
+        ["wide", filter] => return wide::run(filter, &folder, &runtime),
+        ["soak"] => return soak::run("10", &folder, &runtime),
+        ["soak", minutes] => return soak::run(minutes, &folder, &runtime),
+        ["publish"] => return publish::run(&folder),
+        [] => select("")?,
+        [pattern] => select(pattern)?,
+        _ => bail!("usage: cargo xtask bench [CASE | wide [FILTER] | soak [MINUTES] | publish]"),
+    };
 
     println!("{:.0} value bytes per segment\n", Data::new(SMALL).value_bytes_per_segment());
     println!("{}", Row::heading());
@@ -140,7 +149,7 @@ fn main() -> Result<()> {
     let path = folder.join("bench.json");
     std::fs::write(&path, serde_json::to_string_pretty(&rows)? + "\n")?;
     println!("\nwrote {}", path.display());
-    Ok(())
+    if arguments.is_empty() { publish::draw(&folder) } else { Ok(()) }
 }
 
 #[cfg(test)]

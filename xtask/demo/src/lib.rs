@@ -100,7 +100,7 @@ async fn open(folder: &Path) -> Result<Meta> {
 }
 
 async fn close(meta: Meta) {
-    meta.clone().close().await;
+    meta.close().await;
 }
 
 /// Runs the writers beside the reader. Returns the channels that they filled.

@@ -67,7 +67,7 @@ impl Scene {
     pub async fn level_zero(&self) -> segmeta_store::Result<Assignment> {
         let Self { meta, deletes, .. } = self;
         meta.report_deletes(deletes.clone()).await?;
-        meta.update_checkpoints(vec![deletes.position.clone()]).await?;
+        meta.advance_checkpoints(vec![deletes.position.clone()]).await?;
         let task = meta.plan_compaction(CompactionType::LevelZero, &[deletes.segment]).await?;
         meta.start_compaction(&task, None).await?;
         meta.assign_compaction(task.plan_id, NODE).await

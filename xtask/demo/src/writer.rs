@@ -72,7 +72,7 @@ impl Writer {
         let tick = self.meta.tick(&self.channel, end.timestamp, &[(segment, report.rows)]).await?;
         ensure!(tick.flushable == [segment], "segment {segment} is not flushable: {tick:?}");
         self.meta.report_flush(report).await?;
-        self.meta.update_checkpoints(vec![end]).await?;
+        self.meta.advance_checkpoints(vec![end]).await?;
         Ok(segment)
     }
 

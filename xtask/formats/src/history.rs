@@ -103,7 +103,7 @@ async fn flush(meta: &Meta, segment: SegmentId, rows: i64) -> Result<SegmentId> 
         stage: FlushStage::Final,
     })
     .await?;
-    meta.update_checkpoints(vec![position(meta).await?]).await?;
+    meta.advance_checkpoints(vec![position(meta).await?]).await?;
     Ok(segment)
 }
 

@@ -196,7 +196,7 @@ impl Flusher {
         let time = oldest.map_or(time, |oldest| oldest.min(time));
         let position = self.shard().position(time);
         pause(0..1500).await;
-        let result = self.world.meta().update_checkpoints(vec![position]).await;
+        let result = self.world.meta().advance_checkpoints(vec![position]).await;
         self.world.tally(Event::CheckpointMoved, format_args!("{} {time}", self.shard), result);
     }
 }

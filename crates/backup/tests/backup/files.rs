@@ -1,5 +1,6 @@
 //! Damaged backups, and the forms that a dump comes in.
 
+use std::assert_matches;
 use std::fs;
 use std::path::Path;
 
@@ -16,7 +17,7 @@ use crate::{ROOT, backup_of, contents, numbered, scratch};
 async fn refusal(file: &Path, bytes: &[u8]) -> String {
     fs::write(file, bytes).unwrap();
     let kv = FaultyKv::new(MemoryKv::new());
-    assert!(matches!(Archive::open(file).await, Err(BackupError::BadFile { .. })));
+    assert_matches!(Archive::open(file).await, Err(BackupError::BadFile { .. }));
     let refused = restore(&kv, ROOT, file, |_| ()).await;
     assert_eq!(kv.traffic().commits, 0);
     match refused {
@@ -46,7 +47,7 @@ async fn a_dump_opens_read_only_with_its_leases() {
     assert_eq!(find_roots(&dump).await.unwrap(), [ROOT]);
     assert_eq!(contents(&dump, ROOT).await.len(), Fixture::MILVUS_2_3.writes().len());
     let locked = Root::new(ROOT).unwrap().lock(&dump).await;
-    assert!(matches!(locked, Err(Error::MilvusRunning { .. })));
+    assert_matches!(locked.err(), Some(Error::MilvusRunning { .. }));
 
     let store = Meta::builder().open_read_only(dump).await.unwrap();
     let meta = Meta::new(store, Config::default()).unwrap().snapshot();

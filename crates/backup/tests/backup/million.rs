@@ -1,5 +1,6 @@
 //! A backup at full size, from an etcd that is written to and compacted meanwhile.
 
+use std::assert_matches;
 use std::fs::File;
 
 use futures::TryStreamExt;
@@ -81,6 +82,6 @@ async fn o1_a_million_keys_beside_writes_and_compactions_restore_to_one_revision
 
     File::options().write(true).open(&file).unwrap().set_len(saved.file_bytes - 1).unwrap();
     let refused = restore(&*copy, "cut", &file, |_| ()).await;
-    assert!(matches!(refused, Err(BackupError::BadFile { .. })), "{refused:?}");
+    assert_matches!(refused, Err(BackupError::BadFile { .. }));
     assert!(copy.read(KeyRange::prefix("cut/")).await.unwrap().is_empty());
 }

@@ -1,5 +1,7 @@
 //! Restores: what they write, what they refuse, and interruptions.
 
+use std::assert_matches;
+
 use object_store::memory::InMemory;
 use segmeta_backup::{BackupError, backup, restore};
 use segmeta_coordinator::{ADOPTION_KEY, GarbageError, Meta};
@@ -56,9 +58,9 @@ async fn a_restore_can_be_run_again_after_an_interruption_at_each_request(site: 
             assert_fails!(builder().open(kv.clone()).await, HalfRestored);
             assert_fails!(builder().open_read_only(kv.clone()).await, HalfRestored);
             let saved = backup(&*kv, &root, folder.path().join("half"), |_| ()).await;
-            assert!(matches!(saved, Err(BackupError::Store(Error::HalfRestored { .. }))));
+            assert_matches!(saved, Err(BackupError::Store(Error::HalfRestored { .. })));
             let mixed = restore(&*kv, &root, &other, |_| ()).await;
-            assert!(matches!(mixed, Err(BackupError::OtherRestore { .. })), "{mixed:?}");
+            assert_matches!(mixed, Err(BackupError::OtherRestore { .. }));
             assert!(restore(&*kv, &root, &file, |_| ()).await.unwrap().resumed);
         }
         assert_eq!(contents(&*kv, &root).await, contents(&original, ROOT).await);
@@ -90,9 +92,9 @@ async fn a_root_in_use_is_refused(site: Site) {
     let owner = Meta::open(kv.clone()).await.unwrap();
     let before = contents(&*kv, ROOT).await;
     let refused = restore(&*kv, ROOT, &file, |_| ()).await;
-    assert!(matches!(refused, Err(BackupError::Store(Error::Backend(KvError::Locked { .. })))));
+    assert_matches!(refused, Err(BackupError::Store(Error::Backend(KvError::Locked { .. }))));
     owner.close().await;
-    assert!(matches!(restore(&*kv, ROOT, &file, |_| ()).await, Err(BackupError::NotEmpty { .. })));
+    assert_matches!(restore(&*kv, ROOT, &file, |_| ()).await, Err(BackupError::NotEmpty { .. }));
     assert_eq!(contents(&*kv, ROOT).await, before);
 }
 
@@ -106,7 +108,7 @@ async fn a_running_milvus_is_refused() {
 
     let kv = etcd.kv().await;
     let refused = restore(&kv, ROOT, &file, |_| ()).await;
-    assert!(matches!(refused, Err(BackupError::Store(Error::MilvusRunning { .. }))));
+    assert_matches!(refused, Err(BackupError::Store(Error::MilvusRunning { .. })));
     assert!(contents(&kv, ROOT).await.is_empty());
 }
 
@@ -115,7 +117,7 @@ async fn a_value_that_does_not_fit_is_refused_before_any_write() {
     let (_, _folder, file) = backup_of(vec![Write::put("by-dev/large", [7; 5000])]).await;
     let kv = MemoryKv::with_limits(Limits { max_writes: 8, max_bytes: 4096 });
     let refused = restore(&kv, ROOT, &file, |_| ()).await;
-    assert!(matches!(refused, Err(BackupError::Store(Error::TooLarge { .. }))));
+    assert_matches!(refused, Err(BackupError::Store(Error::TooLarge { .. })));
     assert!(contents(&kv, ROOT).await.is_empty());
 }
 
@@ -157,7 +159,7 @@ async fn a_restored_store_deletes_no_file_until_it_adopts(site: Site) {
     restore(&*kv, ROOT, &file, |_| ()).await.unwrap();
     assert_eq!(kv.get(format!("{ROOT}/{ADOPTION_KEY}").as_bytes()).await.unwrap(), None);
     let copy = Meta::open(kv).await.unwrap();
-    assert!(matches!(copy.collect_garbage(&objects).await, Err(GarbageError::NotAdopted { .. })));
+    assert_matches!(copy.collect_garbage(&objects).await, Err(GarbageError::NotAdopted { .. }));
     original.collect_garbage(&objects).await.unwrap();
     copy.adopt_objects(&objects).await.unwrap();
     copy.collect_garbage(&objects).await.unwrap();

@@ -1,5 +1,6 @@
 //! Taking backups, and finding roots.
 
+use std::assert_matches;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
@@ -101,7 +102,7 @@ async fn o1_a_failed_scan_leaves_the_earlier_backup_and_nothing_else() {
     let mut kv = MockKv::new();
     kv.expect_scan().return_once(|_| Ok(stream::iter([Ok(page), Err(KvError::Compacted)]).boxed()));
 
-    assert!(matches!(backup(&kv, ROOT, &file, |_| ()).await, Err(BackupError::Store(_))));
+    assert_matches!(backup(&kv, ROOT, &file, |_| ()).await, Err(BackupError::Store(_)));
     assert_eq!(fs::read(&file).unwrap(), earlier);
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
 }
@@ -113,7 +114,7 @@ async fn only_a_backup_is_overwritten() {
     fs::write(&file, "notes").unwrap();
     for path in [&file, folder.path()] {
         let refused = backup(&kv, ROOT, path, |_| ()).await;
-        assert!(matches!(refused, Err(BackupError::WouldOverwrite(_))), "{refused:?}");
+        assert_matches!(refused, Err(BackupError::WouldOverwrite(_)));
     }
     assert_eq!(fs::read(&file).unwrap(), b"notes");
 }
@@ -140,4 +141,15 @@ async fn roots_are_found_behind_many_foreign_keys() {
     let foreign = (0..30_000).map(|n| Write::put(format!("/registry/pods/{n}"), ""));
     kv.commit(Txn::new(foreign.chain([Write::put("z/meta/session/id", "1")]))).await.unwrap();
     assert_eq!(find_roots(&kv).await.unwrap(), ["z"]);
+}
+
+#[tokio::test]
+async fn keys_that_share_any_number_of_bytes_come_back_whole() {
+    let (kv, copy, (_folder, file)) = (MemoryKv::new(), MemoryKv::new(), scratch());
+    let keys = (0..300).flat_map(|length| ["", "b"].map(|end| "a".repeat(length) + end));
+    let writes = keys.map(|key| Write::put(format!("{ROOT}/{key}"), key));
+    kv.write_non_atomically(writes.collect()).await.unwrap();
+    backup(&kv, ROOT, &file, |_| ()).await.unwrap();
+    restore(&copy, ROOT, &file, |_| ()).await.unwrap();
+    assert!(contents(&copy, ROOT).await == contents(&kv, ROOT).await);
 }

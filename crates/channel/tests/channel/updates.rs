@@ -1,5 +1,7 @@
 //! Each update, against store faults and repeats, and the queries that show it.
 
+use std::assert_matches;
+
 use segmeta_channel::ChannelMeta;
 use segmeta_model::{Channel, CollectionId, MsgPosition, Timestamp, keys};
 use segmeta_store::{Change, MetaStore, Store};
@@ -29,7 +31,7 @@ async fn every_update_survives_faults_and_repeats(site: Site) {
 
     rig.prove(|tx| tx.drop_channel(&shard(1))).await;
     let changes = rig.state().changes_since(&before);
-    assert!(matches!(&changes[..], [Change::Updated { after, .. }] if after.is_dropped()));
+    assert_matches!(&changes[..], [Change::Updated { after, .. }] if after.is_dropped());
     rig.prove(|tx| tx.remove(&shard(1))).await;
     assert_fails!(rig.state().require(&shard(1)), NotFound);
     assert!(rig.keys(keys::CHANNEL_FLAG).await.is_empty());

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod changing;
+mod manuals;
 mod reading;
 mod s3;
 mod support;

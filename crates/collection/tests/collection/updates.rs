@@ -1,5 +1,7 @@
 //! Each update, against store faults and repeats, and the queries that show it.
 
+use std::assert_matches;
+
 use segmeta_collection::{CollectionChange, CollectionMeta};
 use segmeta_model::{
     CollectionId, CollectionState, DatabaseId, KeyValuePair, MsgPosition, PartitionId, keys,
@@ -21,7 +23,7 @@ async fn every_update_survives_faults_and_repeats(site: Site) {
     let empty = rig.state();
     rig.prove(|tx| tx.add(with_everything())).await;
     let changes = rig.state().changes_since(&empty);
-    assert!(matches!(changes[..], [CollectionChange::Collection(Change::Added(_))]));
+    assert_matches!(changes[..], [CollectionChange::Collection(Change::Added(_))]);
     rig.prove(|tx| tx.add_partition(ID, RED, "red")).await;
     rig.prove(|tx| tx.set_properties(ID, [KeyValuePair::new("ttl", "1")])).await;
     rig.prove(|tx| tx.set_properties(ID, [KeyValuePair::new("ttl", "2")])).await;

@@ -117,7 +117,7 @@ impl Meta {
 
     /// Moves checkpoints forwards. A checkpoint vouches that every row and delete up to it has been
     /// reported. Stale positions, and channels that are dropped or in no collection, are passed over.
-    pub async fn update_checkpoints(&self, mut positions: Vec<MsgPosition>) -> Result<()> {
+    pub async fn advance_checkpoints(&self, mut positions: Vec<MsgPosition>) -> Result<()> {
         self.store()
             .commit(|tx| {
                 positions.iter().try_for_each(|position| position.channel_name.check())?;

@@ -138,7 +138,7 @@ impl World {
 
     /// Moves the checkpoint past everything so far.
     pub async fn checkpoint(&self, shard: &Shard) {
-        self.meta.update_checkpoints(vec![self.position(shard).await]).await.unwrap();
+        self.meta.advance_checkpoints(vec![self.position(shard).await]).await.unwrap();
     }
 
     pub async fn put(&self, path: &str) {

@@ -1,5 +1,7 @@
 //! Who may delete files.
 
+use std::assert_matches;
+
 use object_store::memory::InMemory;
 use segmeta_coordinator::{GarbageError, Meta};
 use segmeta_kv::{FaultyKv, KeyRange, KvExt, Write};
@@ -26,9 +28,9 @@ async fn a_copy_deletes_nothing_until_it_adopts_and_then_the_original_stops(site
     copy.clock.advance(25 * HOUR);
 
     let refusal = copy.try_collect().await;
-    assert!(matches!(refusal, Err(GarbageError::NotAdopted { .. })));
+    assert_matches!(refusal, Err(GarbageError::NotAdopted { .. }));
     copy.adopt().await;
-    assert!(matches!(original.try_collect().await, Err(GarbageError::NotAdopted { .. })));
+    assert_matches!(original.try_collect().await, Err(GarbageError::NotAdopted { .. }));
     assert_eq!(copy.try_collect().await.unwrap().files, 4);
 }
 
@@ -36,12 +38,9 @@ async fn a_wrong_root_is_refused(site: Site) {
     let (world, wrong) = (World::open(&site).await, InMemory::new());
     world.make_garbage("books").await;
     world.adopt().await;
-    assert!(matches!(world.meta.adopt_objects(&wrong).await, Err(GarbageError::WrongRoot { .. })));
-    assert!(matches!(world.meta.plan_sweep(&wrong).await, Err(GarbageError::WrongRoot { .. })));
-    assert!(matches!(
-        world.meta.collect_garbage(&wrong).await,
-        Err(GarbageError::NotAdopted { .. })
-    ));
+    assert_matches!(world.meta.adopt_objects(&wrong).await, Err(GarbageError::WrongRoot { .. }));
+    assert_matches!(world.meta.plan_sweep(&wrong).await, Err(GarbageError::WrongRoot { .. }));
+    assert_matches!(world.meta.collect_garbage(&wrong).await, Err(GarbageError::NotAdopted { .. }));
     assert_eq!(world.try_collect().await.unwrap().files, 4);
 }
 
@@ -53,6 +52,6 @@ async fn a_replaced_owner_deletes_nothing(site: Site) {
     let (files, kv) = (world.files().await, FaultyKv::new(site.kv().await));
     kv.ignore_locks();
     let _successor = Meta::builder().open(kv).await.unwrap();
-    assert!(matches!(world.try_collect().await, Err(GarbageError::Meta(Error::Fenced))));
+    assert_matches!(world.try_collect().await, Err(GarbageError::Meta(Error::Fenced)));
     assert_eq!(world.files().await, files);
 }

@@ -1,8 +1,9 @@
 //! Which records go, which stay, and why.
 
+use std::assert_matches;
+
 use segmeta_analyze::AnalyzeMeta;
 use segmeta_channel::ChannelMeta;
-use segmeta_collection::CollectionMeta;
 use segmeta_compaction_task::CompactionTaskMeta;
 use segmeta_coordinator::{Config, Garbage, GarbageError, Keep, Meta};
 use segmeta_kv::{KeyRange, KvExt, Write};
@@ -95,10 +96,7 @@ async fn g3_every_route_waits_out_the_grace_period(site: Site) {
     for route in ["mix", "segment", "level_zero", "channel", "partition", "collection"] {
         let mut shard = world.create_collection(route).await;
         shard.partition = world.meta.allocate_id().await.unwrap();
-        let adding = world.meta.store().commit(|tx| {
-            tx.edit::<CollectionMeta>()?.add_partition(shard.collection, shard.partition, "extra")
-        });
-        adding.await.unwrap();
+        world.meta.create_partition(shard.collection, shard.partition, "extra").await.unwrap();
         let mut id = world.flush(&shard, BIG).await;
         world.checkpoint(&shard).await;
         match route {
@@ -163,7 +161,7 @@ async fn g4_an_incomplete_load_offers_nothing(site: Site) {
     let plan = reader.plan_garbage();
     assert_eq!(plan.due, []);
     assert_eq!(plan.kept.iter().map(|(_, why)| *why).collect::<Vec<_>>(), [Keep::Incomplete; 3]);
-    assert!(matches!(reader.plan_sweep(&*world.objects).await, Err(GarbageError::Incomplete)));
+    assert_matches!(reader.plan_sweep(&*world.objects).await, Err(GarbageError::Incomplete));
 }
 
 async fn a_segment_goes_only_with_or_after_its_parents(site: Site) {

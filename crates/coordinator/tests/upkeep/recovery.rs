@@ -118,7 +118,7 @@ async fn resume_positions_and_replay_exclusions(site: Site) {
     let between = world.position(&shard).await;
     let late = world.flush(&shard, 10).await;
     assert_eq!(resume(), world.info(early).start_position);
-    world.meta.update_checkpoints(vec![between.clone()]).await.unwrap();
+    world.meta.advance_checkpoints(vec![between.clone()]).await.unwrap();
     assert_eq!(resume(), Some(between));
     world.mix(&[early, late], &[20]).await;
     assert_eq!(excluded(), [late]);

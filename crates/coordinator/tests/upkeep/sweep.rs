@@ -1,5 +1,7 @@
 //! Files that no record lists.
 
+use std::assert_matches;
+
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
@@ -43,7 +45,7 @@ async fn only_old_unused_and_unreserved_files_are_swept(site: Site) {
         plan.kept,
         [(Keep::InUse, 2), (Keep::UnknownCollection, 1), (Keep::UnknownFiles, 1)].into()
     );
-    assert!(matches!(world.meta.sweep(&bucket, &plan).await, Err(GarbageError::NotAdopted { .. })));
+    assert_matches!(world.meta.sweep(&bucket, &plan).await, Err(GarbageError::NotAdopted { .. }));
     world.adopt().await;
     assert_eq!(world.meta.sweep(&bucket, &plan).await.unwrap(), 3);
     assert_eq!(world.files().await, staying);
@@ -69,7 +71,7 @@ async fn g4_a_failed_listing_gives_no_plan(site: Site) {
     world.make_garbage("books").await;
     for steps in 1..8 {
         let plan = world.meta.plan_sweep(&Bucket::failing_after(&world.objects, steps)).await;
-        assert!(matches!(plan, Err(GarbageError::Objects { action: "list", .. })));
+        assert_matches!(plan, Err(GarbageError::Objects { action: "list", .. }));
     }
 }
 

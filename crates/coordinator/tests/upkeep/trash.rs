@@ -1,5 +1,7 @@
 //! Files go after their records, whatever fails in between.
 
+use std::assert_matches;
+
 use segmeta_coordinator::{Config, GarbageError};
 use segmeta_kv::{KvExt, Write};
 use segmeta_model::{CompactionType, LogId};
@@ -53,7 +55,7 @@ async fn an_object_store_failure_at_each_step_is_resumed(site: Site) {
         world = resume(world).await;
         match result {
             Ok(_) => return assert!(steps > 4),
-            Err(error) => assert!(matches!(error, GarbageError::Objects { .. }), "{error}"),
+            Err(error) => assert_matches!(error, GarbageError::Objects { .. }),
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Drops, and commits of any size.
 
-use segmeta_collection::CollectionMeta;
 use segmeta_kv::Limits;
 
 use crate::prelude::*;
@@ -16,13 +15,8 @@ async fn a_dropped_partition_leaves_the_others_alone(site: Site) {
     let (world, shard) = open_shard(&site).await;
     let red = Shard { partition: world.meta.allocate_id().await.unwrap(), ..shard.clone() };
     world
-        .meta
-        .store()
-        .commit(|tx| {
-            tx.edit::<CollectionMeta>()?.add_partition(red.collection, red.partition, "red")
-        })
-        .await
-        .unwrap();
+        .twice(async |meta| meta.create_partition(red.collection, red.partition, "red").await)
+        .await;
     let (kept, doomed) = (world.flush(&shard, 5).await, world.flush(&red, 5).await);
     let plans = [world.assign(Kind::Mix, &[kept]).await, world.assign(Kind::Mix, &[doomed]).await]
         .map(|work| work.task.plan_id);

@@ -8,6 +8,7 @@ use crate::prelude::*;
 on_each_backend!(
     c4_concurrent_callers_create_one_index,
     builds_are_scheduled_once_and_counted,
+    only_the_named_segments_get_builds,
     a_replaced_worker_cannot_end_a_build,
     a_failed_build_runs_again_only_on_request,
     progress_matches_what_milvus_reported
@@ -61,6 +62,20 @@ async fn builds_are_scheduled_once_and_counted(site: Site) {
     assert_eq!(world.without_writes(world.build_indexes(&shard)).await, []);
     world.rewrite(Kind::Sort, &[report.segment], &[5]).await;
     assert_eq!(world.build_indexes(&shard).await.len(), 1);
+}
+
+async fn only_the_named_segments_get_builds(site: Site) {
+    let (world, shard) = open_shard(&site).await;
+    world.create_index(&shard).await;
+    let (named, other) = (world.flush(&shard, 10).await, world.flush(&shard, 10).await);
+    let asked = [named, named, world.grow(&shard).await, SegmentId(1)];
+    let built = |builds: Vec<BuildId>| {
+        let meta = world.meta.snapshot();
+        Vec::from_iter(builds.into_iter().map(|id| meta.indexes.build(id).unwrap().segment_id))
+    };
+    assert_eq!(built(world.meta.schedule_builds_for(&asked).await.unwrap()), [named]);
+    assert_eq!(world.without_writes(world.meta.schedule_builds_for(&asked)).await.unwrap(), []);
+    assert_eq!(built(world.meta.schedule_builds(shard.collection).await.unwrap()), [other]);
 }
 
 async fn a_replaced_worker_cannot_end_a_build(site: Site) {

@@ -105,7 +105,7 @@ async fn every_future_is_send() {
     send(meta.seal_collection(collection));
     send(meta.report_flush(FlushReport::default()));
     send(meta.report_deletes(world.delete_report(&shard, 1).await));
-    send(meta.update_checkpoints(Vec::new()));
+    send(meta.advance_checkpoints(Vec::new()));
     send(meta.plan_compaction(Kind::Mix, &[]));
     send(meta.start_compaction(&CompactionTask::default(), None));
     send(meta.assign_compaction(plan, NODE));

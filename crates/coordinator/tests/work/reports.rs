@@ -47,14 +47,14 @@ async fn g1_checkpoints_only_move_forwards(site: Site) {
     for (batch, expected) in [(vec![20], 20), (vec![10], 20), (vec![40, 30], 40)] {
         world
             .twice(async |meta| {
-                meta.update_checkpoints(batch.iter().copied().map(at).collect()).await
+                meta.advance_checkpoints(batch.iter().copied().map(at).collect()).await
             })
             .await;
         assert_eq!(resume(), Some(at(expected)));
     }
     world.meta.drop_channel(&shard.channel).await.unwrap();
     let stranger = MsgPosition::new("other", [1], Timestamp(1));
-    world.without_writes(world.meta.update_checkpoints(vec![at(50), stranger])).await.unwrap();
+    world.without_writes(world.meta.advance_checkpoints(vec![at(50), stranger])).await.unwrap();
     assert_eq!(resume(), None);
 }
 

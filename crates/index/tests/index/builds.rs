@@ -1,5 +1,7 @@
 //! Builds, and what they say about a segment.
 
+use std::assert_matches;
+
 use segmeta_index::{IndexChange, IndexMeta, Readiness};
 use segmeta_model::{BuildId, FieldId, IndexId, IndexState, SegmentId, SegmentIndex, Stored, keys};
 use segmeta_store::{Change, MetaStore};
@@ -73,11 +75,9 @@ async fn changes_name_definitions_and_builds(site: Site) {
     rig.commit(|tx| populate(tx, 1)).await;
     let before = rig.state();
     rig.commit(|tx| tx.drop_definition(INDEX).and(tx.remove_build(ID))).await;
-    assert!(matches!(
-        &rig.state().changes_since(&before)[..],
+    assert_matches!(&rig.state().changes_since(&before)[..],
         [IndexChange::Definition(Change::Updated { after, .. }), IndexChange::Build(Change::Removed(old))]
-            if after.deleted && old.build_id == ID
-    ));
+            if after.deleted && old.build_id == ID);
 }
 
 #[test]
@@ -91,8 +91,10 @@ fn twin_builds_count_once_in_any_order() {
         })
         .chain([1, 2].map(|id| (format!("{}1/{id}", keys::INDEX), definition(id).encode())))
         .collect();
-    let mut loader = IndexMeta::loader();
-    stored.iter().for_each(|(key, value)| loader.add(key, value).unwrap());
+    let loader = IndexMeta::loader();
+    for (key, value) in &stored {
+        loader.add(&[(key, value)], &mut |key, reason| panic!("{key}: {reason}"));
+    }
     let loaded = loader.finish();
     assert_eq!(loaded.current_build(SEGMENT, INDEX).unwrap().build_id, BuildId(2));
     assert!(loaded.is_indexed(COLLECTION, SEGMENT, &[FieldId(101)]));

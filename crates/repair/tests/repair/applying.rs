@@ -1,5 +1,6 @@
 //! Applying and undoing.
 
+use std::assert_matches;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
@@ -32,8 +33,8 @@ async fn scene(site: Site) -> Scene {
 async fn o3_a_removal_takes_all_keys_and_can_be_undone(site: Site) {
     let scene = scene(site).await;
     let (before, file) = (scene.stored().await, scene.file("undo"));
-    assert!(matches!(scene.removal(&[]).await, Err(RepairError::NothingNamed(_))));
-    assert!(matches!(scene.removal(&[12, 9]).await, Err(RepairError::Store(Error::NotFound(_)))));
+    assert_matches!(scene.removal(&[]).await, Err(RepairError::NothingNamed(_)));
+    assert_matches!(scene.removal(&[12, 9]).await, Err(RepairError::Store(Error::NotFound(_))));
     let plan = scene.removal(&[12, 12]).await.unwrap();
     let first = &plan.steps()[0];
     assert_eq!((first.action, first.subject.to_string()), (Action::Remove, "segment 12".into()));
@@ -51,7 +52,7 @@ async fn o3_a_removal_takes_all_keys_and_can_be_undone(site: Site) {
     assert_eq!(undo(scene.kv.clone(), ROOT, &file).await.unwrap(), []);
 
     let again = scene.apply(&scene.removal(&[12]).await.unwrap(), "undo").await;
-    assert!(matches!(again, Err(RepairError::WouldOverwrite(_))));
+    assert_matches!(again, Err(RepairError::WouldOverwrite(_)));
     assert_eq!(scene.stored().await, before);
 }
 
@@ -62,7 +63,7 @@ async fn o3_a_running_owner_is_refused(site: Site) {
     let applied = scene.apply(&scene.removal(&[123]).await.unwrap(), "second").await;
     let undone = undo(scene.kv.clone(), ROOT, scene.file("first")).await.map(drop);
     for refused in [applied, undone] {
-        assert!(matches!(refused, Err(RepairError::Store(Error::Backend(KvError::Locked { .. })))));
+        assert_matches!(refused, Err(RepairError::Store(Error::Backend(KvError::Locked { .. }))));
     }
     assert_eq!(scene.stored().await, before);
     assert!(!scene.file("second").exists());
@@ -73,7 +74,7 @@ async fn a_stale_plan_is_refused(site: Site) {
     let plan = scene.removal(&[12]).await.unwrap();
     scene.plant(vec![log_key(12, 200)]).await;
     let before = scene.stored().await;
-    assert!(matches!(scene.apply(&plan, "undo").await, Err(RepairError::StalePlan)));
+    assert_matches!(scene.apply(&plan, "undo").await, Err(RepairError::StalePlan));
     assert_eq!(scene.stored().await, before);
     assert!(!scene.file("undo").exists());
 }
@@ -89,20 +90,17 @@ async fn an_undo_refuses_changed_keys_and_bad_files(site: Site) {
         }
         other => panic!("{other:?}"),
     }
-    assert!(matches!(
-        undo(scene.kv.clone(), "other", &file).await,
-        Err(RepairError::BadFile { .. })
-    ));
+    assert_matches!(undo(scene.kv.clone(), "other", &file).await, Err(RepairError::BadFile { .. }));
     let whole = fs::read(&file).unwrap();
     for at in [0, 13, 20, whole.len() / 2, whole.len() - 2] {
         let mut flipped = whole.clone();
         flipped[at] ^= 1;
         for bytes in [&flipped, &whole[..at]] {
             fs::write(&file, bytes).unwrap();
-            assert!(matches!(
+            assert_matches!(
                 undo(scene.kv.clone(), ROOT, &file).await,
                 Err(RepairError::BadFile { .. })
-            ));
+            );
         }
     }
     assert_eq!(scene.stored().await, before);
@@ -164,10 +162,10 @@ async fn a_conflicting_journal_is_given_up(site: Site) {
     let (meta, before) = (scene.read().await, scene.stored().await);
     assert_fails!(Meta::open(scene.kv.clone()).await, JournalConflict);
     assert!(Plan::mend(&meta).unwrap().is_empty());
-    assert!(matches!(
+    assert_matches!(
         scene.removal(&[1]).await,
         Err(RepairError::Store(Error::JournalConflict { .. }))
-    ));
+    );
     let plan = Plan::discard_journal(&meta);
     assert_eq!(plan.steps().len(), 20);
     scene.apply(&plan, "undo").await.unwrap();

@@ -1,5 +1,6 @@
 //! A writer on RocksDB that is killed at random moments.
 
+use std::assert_matches;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -54,7 +55,7 @@ async fn a_killed_writer_loses_no_acknowledged_commit_and_leaves_no_partial_one(
             acknowledged[writer] = step;
         }
 
-        assert!(matches!(RocksKv::open(&directory), Err(KvError::Locked { .. })));
+        assert_matches!(RocksKv::open(&directory), Err(KvError::Locked { .. }));
         check(&read_only(directory.path()).await, acknowledged);
         std::thread::sleep(Duration::from_micros(rng.u64(..20_000)));
         assert_eq!(child.0.try_wait().unwrap(), None, "the writer ended early");
@@ -65,7 +66,7 @@ async fn a_killed_writer_loses_no_acknowledged_commit_and_leaves_no_partial_one(
         check(&left, acknowledged);
         let recovered = SegmentMeta::open(RocksKv::open(&directory).unwrap()).await.unwrap();
         assert_eq!(*recovered.snapshot(), left, "round {round}");
-        recovered.store().clone().close().await;
+        recovered.store().close().await;
     }
 }
 
@@ -92,7 +93,7 @@ async fn write_until_killed(directory: &Path) {
     let meta = &SegmentMeta::open(kv).await.unwrap();
     let writers = (0..WRITERS).map(|writer| async move {
         let first = latest_step(&meta.snapshot(), writer) + 1;
-        for step in first.. {
+        for step in first..i64::MAX {
             let commit = meta.commit(|tx| {
                 tx.add(with_logs(info(id(writer, step), FLUSHED), inserts(step, 10)))?;
                 if step > 1 {

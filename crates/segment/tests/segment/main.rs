@@ -3,6 +3,7 @@
 mod bad_input;
 mod crash;
 mod flush;
+mod loading;
 mod memory;
 mod milvus;
 mod model;

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use segmeta_store::Change;
+
 use crate::support::*;
 
 on_each_backend!(random_histories_match_a_model);
@@ -46,7 +48,9 @@ async fn random_histories_match_a_model(site: Site) {
         let mut rng = fastrand::Rng::with_seed(seed);
         rig.kv.inject_randomly(seed, 0.15);
         for _ in 0..100 {
+            let before = SegmentMeta::clone(&rig.state());
             step(&rig, &mut model, &mut rng).await;
+            compare_changes(&before, &rig.state());
             compare(&rig.state(), &model);
         }
         rig = rig.reopen().await;
@@ -103,6 +107,20 @@ async fn step(rig: &Rig, model: &mut Model, rng: &mut fastrand::Rng) {
     };
     assert_eq!(result.is_ok(), expected.is_some(), "{result:?}");
     model.extend(expected.map(|entry| (number, entry)));
+}
+
+fn compare_changes(before: &SegmentMeta, after: &SegmentMeta) {
+    let change = |id| match (before.get(id), after.get(id)) {
+        (old, new) if old == new => None,
+        (Some(before), Some(after)) => Some(Change::Updated { before, after }),
+        (old, new) => old.map(Change::Removed).or(new.map(Change::Added)),
+    };
+    let expected = Vec::from_iter((1..=IDS).map(SegmentId).filter_map(change).map(Change::cloned));
+    let told = after.changes_since(before);
+    assert!(
+        told.len() == expected.len() && expected.iter().all(|it| told.contains(it)),
+        "{told:?}"
+    );
 }
 
 fn compare(state: &SegmentMeta, model: &Model) {

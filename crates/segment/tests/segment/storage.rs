@@ -236,10 +236,12 @@ fn puts_and_deletes_in_any_order_match_a_bulk_load() {
         latest.insert(key, value);
 
         let mut pairs: Vec<_> =
-            latest.iter().filter_map(|(key, value)| Some((key, value.as_ref()?))).collect();
+            latest.iter().filter_map(|(key, value)| Some((&**key, value.as_deref()?))).collect();
         rng.shuffle(&mut pairs);
-        let mut loader = SegmentMeta::loader();
-        pairs.into_iter().for_each(|(key, value)| loader.add(key, value).unwrap());
+        let loader = SegmentMeta::loader();
+        for run in pairs.chunks(rng.usize(1..8)) {
+            loader.add(run, &mut |key, reason| panic!("{key}: {reason}"));
+        }
         assert_eq!(loader.finish(), state, "step {step}");
     }
 }

@@ -1,5 +1,7 @@
 //! Failed uploads, crashes, cancellation and bad files.
 
+use std::assert_matches;
+
 use object_store::ObjectStoreExt;
 use segmeta_binlog::KeyType;
 use segmeta_segment::LogKind;
@@ -20,7 +22,7 @@ async fn s4_a_failed_upload_leaves_the_input_live() {
     for upload in 0..UPLOADS {
         *world.objects.trouble.lock() = Some((upload, Trouble::Fail));
         let error = world.sorter.sort(&world.meta, input, &Monitor::new()).await.unwrap_err();
-        assert!(matches!(error, Error::Storage { .. }), "{error}");
+        assert_matches!(error, Error::Storage { .. });
         assert_eq!(world.live(), [input]);
         world.assert_tidy().await;
     }
@@ -81,7 +83,7 @@ async fn cancelling_releases_the_input() {
     let sorting = tokio::spawn(async move { sorter.sort(&meta, input, &watched).await });
     world.objects.stalled.notified().await;
     monitor.cancel();
-    assert!(matches!(sorting.await.unwrap(), Err(Error::Cancelled)));
+    assert_matches!(sorting.await.unwrap(), Err(Error::Cancelled));
     assert_eq!(world.live(), [input]);
     world.assert_tidy().await;
 }
@@ -122,9 +124,6 @@ async fn a_delta_log_that_lacks_deletes_is_named() {
     let id = segment.files(LogKind::Delta)[0].log_id;
     write_deletes(&*world.objects, segment.key(), id, KeyType::Int64, &[(int(1), 11)]).await;
     let error = world.sorter.sort(&world.meta, input, &Monitor::new()).await.unwrap_err();
-    assert!(
-        matches!(&error, Error::Mismatch { file, .. } if file.starts_with("delta_log")),
-        "{error}"
-    );
+    assert_matches!(&error, Error::Mismatch { file, .. } if file.starts_with("delta_log"));
     assert_eq!(world.live(), [input]);
 }

@@ -1,5 +1,6 @@
 //! Jobs on files alone, against a naive sort.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -230,16 +231,13 @@ async fn s4_a_job_that_cannot_work_writes_nothing() {
         Error::Refused { reason, .. } => reason,
         other => panic!("{other}"),
     };
-    assert!(matches!(fail(|job| job.ids = 100..105).await, Error::OutOfIds));
-    assert!(matches!(fail(|job| job.ids = 5..105).await, Error::InvalidJob(_)));
-    assert!(matches!(
-        refusal(|job| job.inputs[0].num_of_rows += 1).await,
-        Refusal::RowCount { .. }
-    ));
-    assert!(matches!(
+    assert_matches!(fail(|job| job.ids = 100..105).await, Error::OutOfIds);
+    assert_matches!(fail(|job| job.ids = 5..105).await, Error::InvalidJob(_));
+    assert_matches!(refusal(|job| job.inputs[0].num_of_rows += 1).await, Refusal::RowCount { .. });
+    assert_matches!(
         refusal(|job| drop(job.inputs[0].binlogs.pop())).await,
         Refusal::RowCount { .. }
-    ));
+    );
     assert_eq!(refusal(|job| job.schema.enable_namespace = true).await, Refusal::Namespaces);
     assert_eq!(
         refusal(|job| job.schema.properties.push(KeyValuePair::new("cipher.ezID", "1"))).await,
@@ -291,7 +289,7 @@ async fn an_added_field_must_begin_with_a_batch() {
     let job = Job { schema, inputs: vec![input], ids: 100..200, ..Job::default() };
     let error = run(&objects, &job, Options::default()).await.unwrap_err();
     let expected = Refusal::RowCount { field: FieldId(ADDED), rows: 3, listed: 1 };
-    assert!(matches!(&error, Error::Refused { reason, .. } if *reason == expected), "{error}");
+    assert_matches!(&error, Error::Refused { reason, .. } if *reason == expected);
 }
 
 #[tokio::test]

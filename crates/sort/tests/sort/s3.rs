@@ -1,5 +1,6 @@
 //! A real S3 server.
 
+use std::assert_matches;
 use std::sync::Arc;
 
 use object_store::prefix::PrefixStore;
@@ -48,7 +49,7 @@ async fn a_merge_is_checked_and_its_inputs_are_collected() {
 
     let merged = world.sorter.merge(&world.meta, &inputs, &Monitor::new()).await.unwrap();
     let past_the_inputs = MsgPosition::new(CHANNEL, [1], Timestamp(30));
-    world.meta.update_checkpoints(vec![past_the_inputs]).await.unwrap();
+    world.meta.advance_checkpoints(vec![past_the_inputs]).await.unwrap();
     world.assert_tidy().await;
     assert!(inputs.iter().all(|id| world.meta.snapshot().segments.get(*id).is_none()));
     assert_eq!(world.live_keys().await, [1, 2, 4, 5, 6]);
@@ -93,7 +94,7 @@ async fn a_server_that_stops_is_reported_and_leaves_the_input_live() {
     let downloading = world.sorter.sort(&world.meta, input, &monitor).await;
 
     for error in [uploading, downloading].map(Result::unwrap_err) {
-        assert!(matches!(error, Error::Storage { .. }), "{error}");
+        assert_matches!(error, Error::Storage { .. });
         assert!(error.to_string().contains(&server.endpoint()), "{error}");
     }
     assert_eq!(world.live(), [input]);

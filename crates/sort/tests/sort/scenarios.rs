@@ -1,5 +1,6 @@
 //! What a sort or merge does to the metadata.
 
+use std::assert_matches;
 use std::sync::Arc;
 
 use object_store::memory::InMemory;
@@ -119,7 +120,7 @@ async fn refusals_are_named_and_write_nothing(site: Site) {
     let traffic = world.kv.traffic();
     for (segment, expected) in expected {
         let error = world.sorter.sort(&world.meta, segment, &Monitor::new()).await.unwrap_err();
-        assert!(matches!(&error, Error::Refused { reason, .. } if *reason == expected), "{error}");
+        assert_matches!(&error, Error::Refused { reason, .. } if *reason == expected);
     }
     assert_eq!(world.sorter.recover(&world.meta).await.unwrap(), []);
     assert_eq!(world.kv.traffic(), traffic);

@@ -55,6 +55,7 @@ async fn random_histories_match_a_model(site: Site) {
             assert_eq!(stored.collect::<BTreeMap<_, _>>(), model, "seed {seed}");
             assert_eq!(ids(state.by_segment(segment)), such(&|t| t.segment_id == segment));
             assert_eq!(ids(state.by_state(JobState::Init)), such(&waits));
+            assert_eq!(ids(state.unfinished()), such(&waits));
             assert_eq!(ids(state.recyclable()), such(&|t| t.can_recycle && !waits(t)));
             assert_eq!(ids(state.by_collection(CollectionId(1))), such(&|t| t.segment_id.0 == 2));
             let sorts = such(&|t| t.segment_id == segment && t.sub_job_type == SORT && waits(t));

@@ -45,6 +45,13 @@ impl<K, V> CowMap<K, V> {
         self.iter().map(|(_, value)| value)
     }
 
+    /// Starts to bring a small map's entries into the processor's cache. Do it for each of several
+    /// maps before you read them in turn, and their cache misses overlap.
+    #[inline]
+    pub fn prefetch(&self) {
+        node::prefetch(&self.root);
+    }
+
     /// The value of `key`.
     pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<&V>
     where
@@ -171,7 +178,15 @@ impl<K, V> Default for CowMap<K, V> {
 /// Far faster than inserting one by one. The last value of a key wins.
 impl<K: Hash + Eq + Clone, V: Clone> FromIterator<(K, V)> for CowMap<K, V> {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        Self::from_groups(entries, |mut values| values.next_back().expect("no group is empty"))
+        let sorted = node::sorted_by_hash(entries.into_iter());
+        // Building straight from distinct keys spares a copy of them all.
+        if sorted.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+            let entries = sorted.into_iter().map(|(_, entry)| entry);
+            return Self::from_groups(entries, |mut values| {
+                values.next_back().expect("no group is empty")
+            });
+        }
+        Self { len: sorted.len(), root: node::build(sorted, 0) }
     }
 }
 

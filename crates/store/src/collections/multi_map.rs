@@ -43,14 +43,19 @@ impl<K: Hash + Eq + Clone, M: Hash + Eq + Clone> CowMultiMap<K, M> {
     /// Moves `member` from the keys in `old` to those in `new`.
     pub fn relink(&mut self, member: &M, old: &[K], new: &[K]) {
         if old != new {
-            old.iter()
-                .filter(|key| !new.contains(key))
-                .for_each(|key| self.remove(key.clone(), member));
-            new.iter()
-                .filter(|key| !old.contains(key))
-                .for_each(|key| self.insert(key.clone(), member.clone()));
+            only_in(old, new).for_each(|key| self.remove(key.clone(), member));
+            only_in(new, old).for_each(|key| self.insert(key.clone(), member.clone()));
         }
     }
+}
+
+/// The `keys` that are not among `others`, in linear time.
+fn only_in<'a, K: Hash + Eq>(keys: &'a [K], others: &'a [K]) -> impl Iterator<Item = &'a K> {
+    const WORTH_A_SET: usize = 16;
+    let set = (others.len() >= WORTH_A_SET).then(|| foldhash::HashSet::from_iter(others));
+    keys.iter().filter(move |key| {
+        !set.as_ref().map_or_else(|| others.contains(key), |set| set.contains(key))
+    })
 }
 
 impl<K, M> Default for CowMultiMap<K, M> {

@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
+use std::hint::black_box;
 use std::sync::Arc;
 use std::{iter, slice};
 
@@ -56,10 +57,45 @@ pub(super) fn descend<K: Clone, V: Clone>(
 ) -> (&mut Slot<K, V>, u32) {
     let mut depth = 0;
     while let Some(Node::Branch(children)) = slot {
-        slot = &mut Arc::make_mut(children)[child(hash, depth)];
+        slot = &mut unshare(children)[child(hash, depth)];
         depth += 1;
     }
     (slot, depth)
+}
+
+/// Copying a branch raises the count of each child, one cache miss after another. Plain reads of
+/// those counts miss side by side, so they go first.
+fn unshare<K: Clone, V: Clone>(
+    children: &mut Arc<[Slot<K, V>; FANOUT]>,
+) -> &mut [Slot<K, V>; FANOUT] {
+    if Arc::strong_count(children) > 1 {
+        for child in children.iter().flatten() {
+            black_box(match child {
+                Node::Leaf(entries) => Arc::strong_count(entries),
+                Node::Branch(children) => Arc::strong_count(children),
+            });
+        }
+    }
+    Arc::make_mut(children)
+}
+
+/// Starts to bring a leaf's entries into the processor's cache, where there is a way to ask.
+#[inline]
+pub(super) fn prefetch<K, V>(slot: &Slot<K, V>) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(Node::Leaf(entries)) = slot {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        const LINE_BYTES: usize = 64;
+        let start = entries.as_ptr().cast::<i8>();
+        for offset in (0..size_of_val::<[_]>(entries) + LINE_BYTES).step_by(LINE_BYTES) {
+            #[expect(unsafe_code, reason = "there is no safe prefetch")]
+            // SAFETY: every x86-64 has this instruction, and it faults on no address.
+            unsafe {
+                _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(offset));
+            }
+        }
+    }
+    let _ = slot;
 }
 
 /// Adds an entry, whose key must be new, to the leaf or vacancy that [`descend`] found.
@@ -83,13 +119,20 @@ pub(super) fn remove<K: Borrow<Q> + Clone, V: Clone, Q: Eq + ?Sized>(
     hash: u64,
     depth: u32,
 ) {
-    let rest: Vec<(K, V)> = match slot {
+    let rest: Arc<[(K, V)]> = match slot {
         None => return,
         Some(Node::Leaf(entries)) => {
-            entries.iter().filter(|(other, _)| other.borrow() != key).cloned().collect()
+            let Some(gone) = entries.iter().position(|(other, _)| other.borrow() == key) else {
+                return;
+            };
+            if entries.len() == 1 {
+                *slot = None;
+                return;
+            }
+            entries[..gone].iter().chain(&entries[gone + 1..]).cloned().collect()
         }
         Some(Node::Branch(children)) => {
-            let children = Arc::make_mut(children);
+            let children = unshare(children);
             remove(&mut children[child(hash, depth)], key, hash, depth + 1);
             let size = |node: &Node<K, V>| match node {
                 Node::Leaf(entries) => entries.len(),
@@ -102,7 +145,7 @@ pub(super) fn remove<K: Borrow<Q> + Clone, V: Clone, Q: Eq + ?Sized>(
             Iter::new(slot).cloned().collect()
         }
     };
-    *slot = (!rest.is_empty()).then(|| Node::Leaf(rest.into()));
+    *slot = (!rest.is_empty()).then_some(Node::Leaf(rest));
 }
 
 /// Entries with their hashes. Equal keys keep their order.

@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use segmeta_model::{CollectionId, DecodeError, SegmentId};
 
-use crate::{Gauges, Loader, MetaStore, Scope};
+use crate::{Gauges, Loader, MetaStore, Reject, Scope};
 
 pub(crate) type AnyMemory = Box<dyn Any + Send>;
 
 pub(crate) trait AnyDomain: Any + Send + Sync {
     fn copy(&self) -> Arc<dyn AnyDomain>;
     fn apply_any(&mut self, key: &str, value: Option<&[u8]>) -> Result<(), DecodeError>;
-    fn retain_collection_any(&mut self, collection: CollectionId);
     fn holds_any(&self, segment: SegmentId) -> bool;
     fn collection_names_any(&self, collection: CollectionId) -> Option<(&str, &str)>;
     fn report_any(&self, gauges: &mut Gauges<'_>);
@@ -25,10 +24,6 @@ impl<D: MetaStore> AnyDomain for D {
 
     fn apply_any(&mut self, key: &str, value: Option<&[u8]>) -> Result<(), DecodeError> {
         self.apply(key, value)
-    }
-
-    fn retain_collection_any(&mut self, collection: CollectionId) {
-        self.retain_collection(collection);
     }
 
     fn holds_any(&self, segment: SegmentId) -> bool {
@@ -44,14 +39,14 @@ impl<D: MetaStore> AnyDomain for D {
     }
 }
 
-pub(crate) trait AnyLoader: Send {
-    fn add_any(&mut self, key: &str, value: &[u8]) -> Result<(), DecodeError>;
+pub(crate) trait AnyLoader: Send + Sync {
+    fn add_any(&self, entries: &[(&str, &[u8])], reject: Reject<'_>);
     fn finish_any(self: Box<Self>) -> Arc<dyn AnyDomain>;
 }
 
 impl<D: MetaStore> AnyLoader for Box<dyn Loader<D>> {
-    fn add_any(&mut self, key: &str, value: &[u8]) -> Result<(), DecodeError> {
-        self.add(key, value)
+    fn add_any(&self, entries: &[(&str, &[u8])], reject: Reject<'_>) {
+        self.add(entries, reject);
     }
 
     fn finish_any(self: Box<Self>) -> Arc<dyn AnyDomain> {
@@ -65,6 +60,7 @@ pub(crate) struct Registration {
     pub(crate) name: &'static str,
     pub(crate) type_id: TypeId,
     pub(crate) prefixes: fn(Scope) -> Vec<String>,
+    pub(crate) concerns: fn(CollectionId, &str, &[u8]) -> bool,
     pub(crate) loader: fn() -> Box<dyn AnyLoader>,
     pub(crate) memory: fn() -> AnyMemory,
 }
@@ -75,6 +71,7 @@ impl Registration {
             name: D::NAME,
             type_id: TypeId::of::<D>(),
             prefixes: D::prefixes,
+            concerns: D::concerns,
             loader: || Box::new(D::loader()),
             memory: || Box::new(D::Memory::default()),
         }

@@ -3,7 +3,8 @@
 use segmeta_kv::Kv;
 use segmeta_model::{CollectionId, DecodeError, SegmentId};
 
-use crate::{Edit, Gauges, Handle, Result, Store};
+use super::loader::OneByOne;
+use crate::{Edit, Gauges, Handle, Loader, Result, Store};
 
 /// One kind of metadata: its keys, its state in memory and its updates.
 ///
@@ -39,12 +40,14 @@ pub trait MetaStore: Clone + Default + Send + Sync + 'static {
 
     /// Builds the state from a scan. The default [applies](Self::apply) key after key.
     fn loader() -> Box<dyn Loader<Self>> {
-        Box::new(OneByOne(Self::default()))
+        Box::<OneByOne<Self>>::default()
     }
 
-    /// Forgets other collections' records after a load of [`Scope::Collection`]. Only needed where
-    /// the prefixes could not leave them out.
-    fn retain_collection(&mut self, _collection: CollectionId) {}
+    /// Whether a load of [`Scope::Collection`] needs this key. Only for prefixes that cannot leave
+    /// out the other collections. When in doubt, as with an undecodable value, say that it does.
+    fn concerns(_collection: CollectionId, _key: &str, _value: &[u8]) -> bool {
+        true
+    }
 
     /// Whether an unfinished task of this domain is rewriting `segment`, so that nobody else may
     /// claim it.
@@ -82,26 +85,5 @@ impl Scope {
             Self::All => prefix.to_owned(),
             Self::Collection(collection) => format!("{prefix}{collection}/"),
         }
-    }
-}
-
-/// Builds a domain's state in bulk. The result must equal that of [`MetaStore::apply`].
-pub trait Loader<D>: Send {
-    /// Takes in one key. Each key comes once, in any order.
-    fn add(&mut self, key: &str, value: &[u8]) -> Result<(), DecodeError>;
-
-    /// The state.
-    fn finish(self: Box<Self>) -> D;
-}
-
-struct OneByOne<D>(D);
-
-impl<D: MetaStore> Loader<D> for OneByOne<D> {
-    fn add(&mut self, key: &str, value: &[u8]) -> Result<(), DecodeError> {
-        self.0.apply(key, Some(value))
-    }
-
-    fn finish(self: Box<Self>) -> D {
-        self.0
     }
 }

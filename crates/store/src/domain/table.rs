@@ -1,13 +1,15 @@
 //! A keyed table with secondary indexes: one record under each key of a family.
 
+use std::collections::hash_map::Entry;
 use std::fmt::{self, Debug};
 use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use segmeta_model::{DecodeError, Stored};
 
-use crate::{Change, CowMap, CowMultiMap, Edit, MetaStore, Order, Record, Result};
+use crate::{Change, CowMap, CowMultiMap, Edit, MetaStore, Order, Record, Reject, Result};
 
 /// Describes a [`Table`]. A *path* is the part of a key after [`PREFIX`](Self::PREFIX).
 pub trait Schema: 'static {
@@ -104,14 +106,6 @@ impl<S: Schema> Table<S> {
         }
     }
 
-    /// Forgets, in memory only, the rows that `keep` rejects.
-    pub fn retain(&mut self, keep: impl Fn(&S::Row) -> bool) {
-        let rejected: Vec<S::Id> = self.iter().filter(|row| !keep(row)).map(S::id).collect();
-        for id in rejected {
-            self.set(id, None, None);
-        }
-    }
-
     /// Implements [`MetaStore::changes_since`].
     pub fn changes_since(&self, earlier: &Self) -> Vec<Change<Arc<S::Row>>> {
         self.rows.changes_since(&earlier.rows, |_, change| change.cloned())
@@ -197,37 +191,48 @@ impl<S: Schema> Debug for Table<S> {
 }
 
 /// Builds a large [`Table`] in bulk, for use in a [`Loader`](crate::Loader).
-pub struct TableLoader<S: Schema> {
+pub struct TableLoader<S: Schema>(Mutex<Loaded<S>>);
+
+struct Loaded<S: Schema> {
     rows: HashMap<S::Id, Arc<S::Row>>,
     odd_paths: CowMap<S::Id, String>,
 }
 
 impl<S: Schema> TableLoader<S> {
-    /// Takes in one key of the family.
-    pub fn add(&mut self, key: &str, value: &[u8]) -> Result<(), DecodeError> {
-        let (row, odd_path) = decode::<S>(path_in::<S>(key)?, value)?;
-        let id = S::id(&row);
-        if let Some(other) = self.rows.get(&id) {
-            return Err(stored_twice::<S>(&id, &S::path(other)));
+    /// Takes in keys of the table, as [`Loader::add`](crate::Loader::add) does.
+    pub fn add(&self, entries: &[(&str, &[u8])], reject: Reject<'_>) {
+        let decoded = Vec::from_iter(entries.iter().map(|(key, value)| {
+            let (row, odd_path) = decode::<S>(path_in::<S>(key)?, value)?;
+            Ok((S::id(&row), Arc::new(row), odd_path))
+        }));
+        let Loaded { rows, odd_paths } = &mut *self.0.lock();
+        for ((key, _), decoded) in entries.iter().zip(decoded) {
+            let added = decoded.and_then(|(id, row, odd_path)| match rows.entry(id.clone()) {
+                Entry::Occupied(other) => Err(stored_twice::<S>(&id, &S::path(other.get()))),
+                Entry::Vacant(place) => {
+                    place.insert(row);
+                    odd_paths.set(id, odd_path);
+                    Ok(())
+                }
+            });
+            added.unwrap_or_else(|reason| reject(key, reason));
         }
-        self.odd_paths.set(id.clone(), odd_path);
-        self.rows.insert(id, Arc::new(row));
-        Ok(())
     }
 
-    /// The table.
+    /// The table, with its indexes.
     pub fn finish(self) -> Table<S> {
-        let rows: CowMap<_, _> = self.rows.into_iter().collect();
+        let Loaded { rows, odd_paths } = self.0.into_inner();
+        let rows: CowMap<_, _> = rows.into_iter().collect();
         let lookups = rows
             .iter()
             .flat_map(|(id, row)| S::lookups(row).into_iter().map(|lookup| (lookup, id.clone())));
-        Table { lookups: lookups.collect(), rows, odd_paths: self.odd_paths }
+        Table { lookups: lookups.collect(), rows, odd_paths }
     }
 }
 
 impl<S: Schema> Default for TableLoader<S> {
     fn default() -> Self {
-        Self { rows: HashMap::default(), odd_paths: CowMap::default() }
+        Self(Mutex::new(Loaded { rows: HashMap::default(), odd_paths: CowMap::default() }))
     }
 }
 

@@ -109,10 +109,21 @@ impl Layout {
 
     /// The slot of the domain that a relative key belongs to.
     pub(super) fn route(&self, key: &[u8]) -> Option<usize> {
-        self.routes
-            .iter()
-            .find(|(prefix, _)| key.starts_with(prefix.as_bytes()))
-            .map(|(_, slot)| *slot)
+        self.family(key).map(|(_, slot)| slot)
+    }
+
+    /// The prefix that a relative key lies under, and its domain's slot.
+    pub(super) fn family(&self, key: &[u8]) -> Option<(&str, usize)> {
+        let found = self.routes.iter().find(|(prefix, _)| key.starts_with(prefix.as_bytes()));
+        found.map(|(prefix, slot)| (prefix.as_str(), *slot))
+    }
+
+    /// Whether a put, with a relative key, is within the scope.
+    pub(super) fn needs(&self, slot: usize, key: &str, value: &[u8]) -> bool {
+        match self.scope {
+            Scope::All => true,
+            Scope::Collection(collection) => (self.domains[slot].concerns)(collection, key, value),
+        }
     }
 
     pub(super) fn control_ranges(&self) -> Vec<KeyRange> {

@@ -9,8 +9,9 @@ use segmeta_model::DecodeError;
 
 use super::Layout;
 use super::control::{Control, corrupt};
+use super::loading::Loading;
 use crate::snapshot::{Damage, State};
-use crate::{Error, Result, Scope, Undecodable};
+use crate::{Error, Result, Undecodable};
 
 /// The state that the backend held at one revision, with any sealed journal laid over it.
 pub(crate) struct Replica {
@@ -48,9 +49,7 @@ impl Replica {
         // In a newer format, the first value that we fail to decode would hide the real cause.
         Control::read(kv, layout).await?.head(layout)?;
 
-        let mut loaders: Vec<_> = layout.domains.iter().map(|domain| (domain.loader)()).collect();
-        let (mut control, mut damage, mut revision) =
-            (Control::default(), Arc::default(), Revision::default());
+        let (mut loading, mut revision) = (Loading::new(layout), Revision::default());
         let mut pages = kv
             .scan(layout.control_ranges().into_iter().chain(layout.domain_ranges()).collect())
             .await?;
@@ -61,29 +60,15 @@ impl Replica {
                 continue;
             }
             revision = page.revision();
-            for entry in page.iter() {
-                let key = layout.relative(entry.key).unwrap_or_default();
-                let Some(slot) = layout.route(key) else {
-                    control.absorb(layout, entry);
-                    continue;
-                };
-                let added = text(key)
-                    .and_then(|key| loaders[slot].add_any(key, entry.value.unwrap_or_default()));
-                added.unwrap_or_else(|reason| note(&mut damage, entry.key, reason));
-            }
+            loading.add(page).await?;
         }
-        let domains = loaders.into_iter().map(|loader| loader.finish_any()).collect();
-        let state = State { layout: layout.clone(), domains, number: 0, damage };
+        let (state, control) = loading.finish().await?;
         let mut replica = Self { state, revision, control, overlaid: None };
         for page in &amendments {
             replica.apply_page(page);
         }
         replica.overlay()?;
         replica.require_decodable()?;
-        if let Scope::Collection(collection) = layout.scope {
-            (0..layout.domains.len())
-                .for_each(|slot| replica.state.domain_mut(slot).retain_collection_any(collection));
-        }
         Ok(replica)
     }
 
@@ -137,7 +122,10 @@ impl Replica {
             Arc::make_mut(&mut self.state.damage).undecodable.remove(entry.key);
         }
         let domain = self.state.domain_mut(slot);
-        let mut apply = |value| text(key).and_then(|key| domain.apply_any(key, value));
+        let mut apply = |value: Option<&[u8]>| {
+            let key = text(key)?;
+            domain.apply_any(key, value.filter(|value| layout.needs(slot, key, value)))
+        };
         // A key that could not be read is not in the state, so deleting it cannot fail.
         if let (Err(reason), Some(_)) = (apply(entry.value), entry.value) {
             // A load would not find the key's earlier value either.

@@ -17,7 +17,7 @@ use crate::pair::agree;
 use crate::report::{Measurement, Unit, repeat};
 use crate::stage::Stage;
 
-const REPEATS: usize = 3;
+const REPEATS: usize = 5;
 
 /// The other side keeps nothing and builds no index. The backend is open already for both.
 pub(crate) fn against_read_and_decode(stage: &mut Stage) -> Result<Vec<Measurement>> {
@@ -74,13 +74,13 @@ pub(crate) fn takeover(stage: &mut Stage) -> Result<Vec<Measurement>> {
             // Lets the standby settle into waiting, as one has long done when its turn comes.
             tokio::time::sleep(Duration::from_millis(500)).await;
             let start = Instant::now();
-            owner.store().clone().close().await;
+            owner.store().close().await;
             let standby = promotion.await??;
             let hot = millis(start);
 
             agree(standby.snapshot().len(), owner.snapshot().len() + 1)?;
             standby.commit(|tx| tx.remove(id)).await?;
-            standby.store().clone().close().await;
+            standby.store().close().await;
             Ok([hot, cold])
         })
     })
@@ -104,7 +104,7 @@ fn race<F: Future<Output = Result<i64>>>(
             let answer = query(&segments.snapshot());
             let ours = millis(start);
 
-            segments.store().clone().close().await;
+            segments.store().close().await;
             agree(answer, expected)?;
             Ok([ours, bare])
         })

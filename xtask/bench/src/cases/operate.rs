@@ -46,7 +46,7 @@ pub(crate) const CASES: &[Case] = &[
 /// They have 1,000,300 and 100,100 keys.
 const LARGE: Data = Data { segments: 142_900 };
 const SMALL: Data = Data { segments: 14_300 };
-const REPEATS: usize = 3;
+const REPEATS: usize = 5;
 
 /// The stores that the cases share, each made when it is first needed.
 pub(crate) struct Stores {
@@ -115,9 +115,6 @@ impl Stores {
         for collection in 0..data.collections() {
             self.runtime.block_on(kv.write_non_atomically(data.writes(collection).collect()))?;
         }
-        drop(kv);
-        // Opening empties the log, whose replay would otherwise pad both sides of every read.
-        RocksKv::open(&directory)?;
         Ok(directory)
     }
 
@@ -260,7 +257,7 @@ async fn create_collections(kv: &Arc<dyn Kv>, data: Data) -> Result<()> {
         let index = FieldIndex { index_info, ..FieldIndex::default() }.encode();
         indexes.push(Write::put(format!("{DEFAULT_ROOT}/{}{id}/{index_id}", keys::INDEX), index));
     }
-    meta.store().clone().close().await;
+    meta.store().close().await;
     Ok(kv.write_non_atomically(indexes).await?)
 }
 

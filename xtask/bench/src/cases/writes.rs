@@ -38,28 +38,40 @@ pub(crate) fn state_changes<const WRITERS: usize>(stage: &mut Stage) -> Result<V
 pub(crate) fn against_bare_transactions<const WRITERS: usize>(
     stage: &mut Stage,
 ) -> Result<Vec<Measurement>> {
-    let pair = stage.pair()?;
-    repeat(Unit::PerSecond, REPEATS, || {
-        pair.with_growing(WRITERS * MIN_COMMITS_EACH, |growing| {
+    // Longer than the other cases, as both sides are fast and etcd works off the seeding meanwhile.
+    const COMMITS_EACH: usize = 200;
+    let (pair, mut goes_first) = (stage.pair()?, false);
+    repeat(Unit::PerSecond, 2 * REPEATS, || {
+        goes_first = !goes_first;
+        pair.with_growing(WRITERS * COMMITS_EACH, |growing| {
             let seals = |own: &[SegmentInfo]| {
                 Vec::from_iter(own.iter().map(|info| Update::Seal(info.id))).into_iter()
             };
             let ours =
-                write(pair, Side::Ours, growing.chunks(MIN_COMMITS_EACH).map(seals).collect(), 1)?;
-
-            let sealed = |info: &SegmentInfo| {
-                let info = SegmentInfo { state: SegmentState::Sealed, ..info.clone() };
-                puts(baseline::ROOT, &info, &Logs::default())
-            };
-            let txns: Vec<_> =
-                growing.chunks(WRITERS).map(|run| Txn::new(run.iter().flat_map(sealed))).collect();
-            let start = Instant::now();
-            for txn in txns {
-                pair.runtime.block_on(pair.backend.commit(txn))?;
+                || write(pair, Side::Ours, growing.chunks(COMMITS_EACH).map(seals).collect(), 1);
+            let bare = || seal_in_bare_transactions(pair, growing, WRITERS);
+            if goes_first {
+                Ok([ours()?, bare()?])
+            } else {
+                bare().and_then(|bare| Ok([ours()?, bare]))
             }
-            Ok([ours, growing.len() as f64 / start.elapsed().as_secs_f64()])
         })
     })
+}
+
+/// Returns the puts per second.
+fn seal_in_bare_transactions(pair: &Pair, growing: &[SegmentInfo], size: usize) -> Result<f64> {
+    let sealed = |info: &SegmentInfo| {
+        let info = SegmentInfo { state: SegmentState::Sealed, ..info.clone() };
+        puts(baseline::ROOT, &info, &Logs::default())
+    };
+    let txns =
+        Vec::from_iter(growing.chunks(size).map(|run| Txn::new(run.iter().flat_map(sealed))));
+    let start = Instant::now();
+    for txn in txns {
+        pair.runtime.block_on(pair.backend.commit(txn))?;
+    }
+    Ok(growing.len() as f64 / start.elapsed().as_secs_f64())
 }
 
 pub(crate) fn flush_reports<const WRITERS: usize>(stage: &mut Stage) -> Result<Vec<Measurement>> {

@@ -1,6 +1,7 @@
 //! Opens copies of `testdata/format-1`. The values here are part of the promise: change the calls as
 //! the API changes, but never what they must return.
 
+use std::assert_matches;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -257,7 +258,7 @@ async fn the_interrupted_restore_stays_shut_until_it_is_resumed(site: Site) {
     const HALF: &str = "half-restored";
     let kv = site.kv().await;
     fill(&*kv).await;
-    assert!(matches!(read(kv.clone(), HALF).await, Err(Error::HalfRestored { .. })));
+    assert_matches!(read(kv.clone(), HALF).await, Err(Error::HalfRestored { .. }));
     assert!(restore(&*kv, HALF, sample("store.backup"), |_| ()).await.unwrap().resumed);
     assert_eq!(keys(&*kv, "half-restored/").await, restorable_keys().await);
 }

@@ -1,5 +1,6 @@
 //! Commits on a healthy backend.
 
+use std::assert_matches;
 use std::panic::AssertUnwindSafe;
 
 use futures::FutureExt;
@@ -60,10 +61,7 @@ async fn b2_a_value_too_large_is_refused_by_name(site: Site) {
     kv.take_requests();
     let huge = label(2, &"x".repeat(LIMITS.max_bytes));
     let error = store.commit(|tx| add_task(tx, 1).and(set(tx, &huge))).await.unwrap_err();
-    assert!(
-        matches!(&error, Error::TooLarge { key, .. } if key == "by-dev/toy/labels/1/2"),
-        "{error}"
-    );
+    assert_matches!(&error, Error::TooLarge { key, .. } if key == "by-dev/toy/labels/1/2");
     assert_eq!(kv.take_requests(), []);
     assert_eq!(contents(&store.snapshot()), Default::default());
 }
@@ -179,14 +177,14 @@ async fn close_drains_the_queue_and_frees_the_root(site: Site) {
     let (store, kv) = open(&site).await;
     let stall = kv.stall().await;
     let staged = begin(mark(&store, [1]));
-    let closing = begin(store.clone().close());
+    let closing = begin(store.close());
     assert_fails!(mark(&store, [2]).await, Closed);
     drop(stall);
     closing.await;
     staged.await.unwrap();
 
     assert_eq!(store.role(), Role::Stopped);
-    assert!(matches!(store.stopped().await, Error::Closed));
+    assert_matches!(store.stopped().await, Error::Closed);
     assert_marked(&store, &site, &[1]).await;
     assert_marked(&open(&site).await.0, &site, &[1]).await;
 }

@@ -1,5 +1,7 @@
 //! Refused writes, lost replies and lost ownership.
 
+use std::assert_matches;
+
 use futures::future::join_all;
 use segmeta_kv::Fault;
 use segmeta_store::{Error, Role};
@@ -86,7 +88,7 @@ async fn a5_a_replaced_owner_cannot_write(site: Site) {
     drop(stall);
     assert_fails!(paused.await, Fenced);
     assert_fails!(mark(&old, [3]).await, Fenced);
-    assert!(matches!(old.stopped().await, Error::Fenced));
+    assert_matches!(old.stopped().await, Error::Fenced);
     assert_fails!(old.handle::<LabelMeta>().unwrap().with_memory(|_, _| Ok(())), Fenced);
     assert_marked(&new, &site, &[2]).await;
 }
@@ -112,7 +114,7 @@ async fn a_starting_milvus_ends_ownership(site: Site) {
     let (store, _) = open(&site).await;
     start_milvus(&site).await;
     assert_fails!(mark(&store, [1]).await, MilvusRunning);
-    assert!(matches!(store.stopped().await, Error::MilvusRunning { .. }));
+    assert_matches!(store.stopped().await, Error::MilvusRunning { .. });
 
     // It holds no session, so it has gone again.
     let (next, _) = open(&site).await;

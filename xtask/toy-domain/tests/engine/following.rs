@@ -1,5 +1,7 @@
 //! Followers and their promotion.
 
+use std::assert_matches;
+
 use segmeta_kv::{Kv, MemoryKv, Txn, Write};
 use segmeta_model::CollectionId;
 use segmeta_store::{Error, Role, Snapshot, Store};
@@ -85,9 +87,7 @@ async fn a_follower_sees_foreign_writes_and_stops_at_an_undecodable_one(site: Si
     plant(&site, "toy/labels/1/1", r#"[1,1,"foreign"]"#).await;
     until(&follower, |snapshot| marked(snapshot) == [1]).await;
     plant(&site, "toy/labels/1/1", "not JSON").await;
-    assert!(
-        matches!(follower.stopped().await, Error::Corrupt { key, .. } if key.ends_with("/1/1"))
-    );
+    assert_matches!(follower.stopped().await, Error::Corrupt { key, .. } if key.ends_with("/1/1"));
     assert_eq!(marked(&follower.snapshot()), [1]);
 }
 
@@ -119,7 +119,7 @@ async fn closing_during_a_promotion_frees_the_root(site: Site) {
     let stall = kv.stall().await;
     let close = async {
         kv.stalled().await;
-        follower.clone().close().await;
+        follower.close().await;
         drop(stall);
     };
     assert_fails!(tokio::join!(follower.promote(), close).0, Closed);

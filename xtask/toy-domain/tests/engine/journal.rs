@@ -1,5 +1,7 @@
 //! Commits around and beyond the size of one transaction.
 
+use std::assert_matches;
+
 use segmeta_kv::{Fault, Write};
 use segmeta_model::{CollectionId, SegmentId};
 use segmeta_store::{Builder, Error, Result, Store, Tx};
@@ -182,7 +184,7 @@ async fn a_journal_that_milvus_ran_on_is_a_conflict(site: Site) {
     let (keys, reader) = (dump(&site, "by-dev/").await, stored(&site).await);
     assert_eq!((marked(&reader).len(), reader.conflicting_journal().len()), (7, 20));
     let refused = builder().open(site.kv().await).await;
-    assert!(matches!(refused, Err(Error::JournalConflict { commit: 1, writes: 20 })));
+    assert_matches!(refused, Err(Error::JournalConflict { commit: 1, writes: 20 }));
     assert_eq!(dump(&site, "by-dev/").await, keys);
 
     let store = builder().discard_conflicting_journal().open(site.kv().await).await.unwrap();

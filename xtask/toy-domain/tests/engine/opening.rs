@@ -1,5 +1,7 @@
 //! The ways to open a store, and to be refused.
 
+use std::assert_matches;
+
 use futures::{StreamExt, stream};
 use mockall::Sequence;
 use segmeta_kv::{Fault, Guard, KvError, Limits, MockKv, Page, Revision};
@@ -57,9 +59,7 @@ async fn an_undecodable_value_fails_all_but_a_tolerant_open(site: Site) {
     plant(&site, "toy/labels/1/3", r#"[1,4,"misplaced"]"#).await;
     let kv = Tap::on(&site).await;
     for refused in [builder().open(kv.clone()).await, builder().open_read_only(kv.clone()).await] {
-        assert!(
-            matches!(refused, Err(Error::Corrupt { key, .. }) if key == "by-dev/toy/labels/1/2")
-        );
+        assert_matches!(refused, Err(Error::Corrupt { key, .. }) if key == "by-dev/toy/labels/1/2");
     }
     assert_eq!(kv.take_requests(), []);
 
@@ -85,10 +85,7 @@ async fn a_newer_format_is_refused(site: Site) {
 async fn a_second_opener_is_refused_or_waits(site: Site) {
     let (first, _) = open(&site).await;
     let kv = Tap::on(&site).await;
-    assert!(matches!(
-        builder().open(kv.clone()).await,
-        Err(Error::Backend(KvError::Locked { .. }))
-    ));
+    assert_matches!(builder().open(kv.clone()).await, Err(Error::Backend(KvError::Locked { .. })));
     let waiting = begin(builder().wait_for_ownership().open(kv.clone()));
     mark(&first, [1]).await.unwrap();
     assert_eq!(kv.take_requests(), []);
