@@ -94,7 +94,7 @@ impl Meta {
     }
 
     /// Waits for staged commits and gives up ownership. See [`Store::close`].
-    pub async fn close(&self) {
+    pub async fn close(self) {
         self.segments.close().await;
     }
 

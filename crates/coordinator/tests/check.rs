@@ -113,7 +113,7 @@ async fn seed(site: &Site) {
     };
     let new = NewCollection::new(COLLECTION, "books", vec![key], vec![CHANNEL.into()], PARTITION);
     meta.create_collection(new).await.unwrap();
-    meta.close().await;
+    meta.clone().close().await;
     drop(meta);
     let writes = vec![
         checkpoint(CHANNEL),

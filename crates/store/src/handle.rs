@@ -28,7 +28,7 @@ impl<D: MetaStore> Handle<D> {
     }
 
     /// Closes the whole store. See [`Store::close`].
-    pub async fn close(&self) {
+    pub async fn close(self) {
         self.store.close().await;
     }
 

@@ -132,7 +132,8 @@ impl Store {
     }
 
     /// Refuses new commits on every clone, waits for the staged ones, and gives up ownership.
-    pub async fn close(&self) {
+    /// The backend itself, such as a RocksDB directory, stays open until the last clone is gone.
+    pub async fn close(self) {
         self.shared.close().await;
         self.backend.release().await;
     }

@@ -121,7 +121,7 @@ impl Backlog {
         for number in 0..self.data.collections() {
             kv.write_non_atomically(self.create_collection(&meta, number).await?).await?;
         }
-        meta.store().close().await;
+        meta.store().clone().close().await;
 
         for number in self.live.end..self.live.end + builds - numbers.len() {
             kv.write_non_atomically(vec![build(&self.data.growing(number))]).await?;

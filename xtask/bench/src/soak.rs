@@ -94,7 +94,7 @@ async fn soak(place: &Place, time: Duration) -> Result<Vec<[f64; 2]>> {
             stopped.map(|_| Vec::new())
         }
     };
-    meta.close().await;
+    meta.clone().close().await;
     samples
 }
 

@@ -36,7 +36,7 @@ impl Stage {
     /// Frees both designs, and the ownership of the store.
     pub(crate) fn close_pair(&mut self) {
         if let Some(pair) = self.pair.take() {
-            self.runtime.block_on(pair.ours.store().close());
+            self.runtime.block_on(pair.ours.store().clone().close());
         }
     }
 }

@@ -100,7 +100,7 @@ async fn open(folder: &Path) -> Result<Meta> {
 }
 
 async fn close(meta: Meta) {
-    meta.close().await;
+    meta.clone().close().await;
 }
 
 /// Runs the writers beside the reader. Returns the channels that they filled.

@@ -39,7 +39,7 @@ pub(crate) async fn take_a_turn(
     let ours = allocate(&owner).await?;
     ensure!(earlier.last() < Some(&ours.start), "our ids {ours:?} are not above Milvus's");
     label_indexes(&owner).await?;
-    owner.store().close().await;
+    owner.store().clone().close().await;
 
     let milvus = installation.boot(&[SMALL_BUFFERS]).await?;
     milvus.require_rows_without(&[DROPPED], &installation.recorded()).await?;

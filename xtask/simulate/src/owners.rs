@@ -52,7 +52,7 @@ pub(crate) async fn disrupt(world: Rc<World>) {
         pause(0..3000).await;
         old.kv.deliver_late().await;
         world.replaced.take();
-        old.meta.store().close().await;
+        old.meta.store().clone().close().await;
     }
 }
 
@@ -61,7 +61,7 @@ async fn crash(owner: &Owner) {
     owner.kv.go_down_after(fastrand::usize(..6));
     pause(500..2000).await;
     owner.kv.go_down_after(0);
-    owner.meta.store().close().await;
+    owner.meta.store().clone().close().await;
 }
 
 async fn open(world: &Rc<World>, kv: &FaultyKv) -> Result<Meta> {

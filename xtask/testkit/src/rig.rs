@@ -63,7 +63,7 @@ impl<D: MetaStore + PartialEq + Debug> Rig<D> {
     /// Closes the store and its backend, opens both again, and checks that the state is the same.
     pub async fn reopen(self) -> Self {
         let (before, Self { meta, kv, clock, site, .. }) = (self.state(), self);
-        meta.store().close().await;
+        meta.store().clone().close().await;
         drop((meta, kv));
         let rig = Self::start(site, clock, false).await;
         assert_eq!(rig.state(), before, "a reopen changed the state");

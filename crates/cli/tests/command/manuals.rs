@@ -28,9 +28,13 @@ fn the_readme_shows_the_status_of_a_dump() {
 async fn the_runbook_frees_a_full_etcd() {
     let etcd = Etcd::start_with(1, &["--quota-backend-bytes=4000000"]);
     let kv = etcd.kv().await;
-    let put = async || kv.commit(Txn::new([Write::put("key", vec![0; 200_000])])).await;
-    while put().await.is_ok() {}
-    assert_has(&put().await.unwrap_err().to_string(), "space");
+    let put = async |byte| kv.commit(Txn::new([Write::put("key", vec![byte; 200_000])])).await;
+    for byte in 0..200 {
+        if put(byte).await.is_err() {
+            break;
+        }
+    }
+    assert_has(&put(200).await.unwrap_err().to_string(), "space");
 
     let (mut revision, mut printed) = (String::new(), String::new());
     for arguments in lines("docs/runbook.md", "etcdctl ") {
@@ -45,5 +49,5 @@ async fn the_runbook_frees_a_full_etcd() {
         }
     }
     assert_eq!(printed, "");
-    put().await.unwrap();
+    put(201).await.unwrap();
 }

@@ -66,7 +66,7 @@ async fn a_killed_writer_loses_no_acknowledged_commit_and_leaves_no_partial_one(
         check(&left, acknowledged);
         let recovered = SegmentMeta::open(RocksKv::open(&directory).unwrap()).await.unwrap();
         assert_eq!(*recovered.snapshot(), left, "round {round}");
-        recovered.store().close().await;
+        recovered.store().clone().close().await;
     }
 }
 

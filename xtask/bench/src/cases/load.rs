@@ -74,13 +74,13 @@ pub(crate) fn takeover(stage: &mut Stage) -> Result<Vec<Measurement>> {
             // Lets the standby settle into waiting, as one has long done when its turn comes.
             tokio::time::sleep(Duration::from_millis(500)).await;
             let start = Instant::now();
-            owner.store().close().await;
+            owner.store().clone().close().await;
             let standby = promotion.await??;
             let hot = millis(start);
 
             agree(standby.snapshot().len(), owner.snapshot().len() + 1)?;
             standby.commit(|tx| tx.remove(id)).await?;
-            standby.store().close().await;
+            standby.store().clone().close().await;
             Ok([hot, cold])
         })
     })
@@ -104,7 +104,7 @@ fn race<F: Future<Output = Result<i64>>>(
             let answer = query(&segments.snapshot());
             let ours = millis(start);
 
-            segments.store().close().await;
+            segments.store().clone().close().await;
             agree(answer, expected)?;
             Ok([ours, bare])
         })

@@ -39,7 +39,7 @@ pub(crate) fn after_churn(stage: &mut Stage) -> Result<Vec<Measurement>> {
         let rows = ours.snapshot().collection_usage(collection).rows;
         agree(rows, baseline.collection_rows(collection))?;
     }
-    runtime.block_on(ours.store().close());
+    runtime.block_on(ours.store().clone().close());
 
     let each = |bytes| bytes / data.segments as f64;
     let against = |suffix, bytes| Measurement {

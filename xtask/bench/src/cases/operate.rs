@@ -257,7 +257,7 @@ async fn create_collections(kv: &Arc<dyn Kv>, data: Data) -> Result<()> {
         let index = FieldIndex { index_info, ..FieldIndex::default() }.encode();
         indexes.push(Write::put(format!("{DEFAULT_ROOT}/{}{id}/{index_id}", keys::INDEX), index));
     }
-    meta.store().close().await;
+    meta.store().clone().close().await;
     Ok(kv.write_non_atomically(indexes).await?)
 }
 

@@ -74,7 +74,7 @@ pub(super) async fn run(place: &Place, sheet: &Sheet) -> Result<()> {
     if shape.is_on_etcd {
         follow(meta, place, sheet).await?;
     }
-    meta.close().await;
+    meta.clone().close().await;
     Ok(())
 }
 
@@ -181,7 +181,7 @@ async fn follow(owner: &Meta, place: &Place, sheet: &Sheet) -> Result<()> {
         touch(owner, place.shape.probe(Probe::Flushed).id).await?;
         sheet.call("a follower's next commit", Constant, feed.next()).await?;
     }
-    sheet.call("close", Constant, owner.close().map(anyhow::Ok)).await?;
+    sheet.call("close", Constant, owner.clone().close().map(anyhow::Ok)).await?;
     sheet.call("promote", Constant, standby.promote()).await?;
     standby.close().await;
     Ok(())

@@ -177,7 +177,7 @@ async fn close_drains_the_queue_and_frees_the_root(site: Site) {
     let (store, kv) = open(&site).await;
     let stall = kv.stall().await;
     let staged = begin(mark(&store, [1]));
-    let closing = begin(store.close());
+    let closing = begin(store.clone().close());
     assert_fails!(mark(&store, [2]).await, Closed);
     drop(stall);
     closing.await;

@@ -119,7 +119,7 @@ async fn closing_during_a_promotion_frees_the_root(site: Site) {
     let stall = kv.stall().await;
     let close = async {
         kv.stalled().await;
-        follower.close().await;
+        follower.clone().close().await;
         drop(stall);
     };
     assert_fails!(tokio::join!(follower.promote(), close).0, Closed);
