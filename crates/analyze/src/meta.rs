@@ -40,6 +40,11 @@ impl AnalyzeMeta {
         self.tasks.find(Lookup::State(state))
     }
 
+    /// The tasks that have not ended, also in states that this version does not know.
+    pub fn unfinished(&self) -> impl Iterator<Item = &AnalyzeTask> {
+        self.tasks.find(Lookup::Unfinished)
+    }
+
     /// Whether no worker can be writing this task's files: it is finished, or there is no such task.
     pub fn files_are_settled(&self, id: TaskId) -> bool {
         self.get(id).is_none_or(|task| task.state == JobState::Finished)

@@ -11,6 +11,7 @@ pub struct AnalyzeTasks;
 pub enum Lookup {
     Collection(CollectionId),
     State(JobState),
+    Unfinished,
 }
 
 impl Schema for AnalyzeTasks {
@@ -35,7 +36,8 @@ impl Schema for AnalyzeTasks {
     }
 
     fn lookups(task: &AnalyzeTask) -> Vec<Lookup> {
-        vec![Lookup::Collection(task.collection_id), Lookup::State(task.state)]
+        let always = [Lookup::Collection(task.collection_id), Lookup::State(task.state)];
+        always.into_iter().chain((!task.state.has_ended()).then_some(Lookup::Unfinished)).collect()
     }
 }
 

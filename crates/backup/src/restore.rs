@@ -2,17 +2,21 @@
 
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use segmeta_kv::{Guard, Kv, KvError, KvExt, Limits, Txn, Write};
+use segmeta_kv::{Guard, Kv, KvError, KvExt, Limits, Lock, Txn, Write};
 use segmeta_model::keys;
 use segmeta_store::{Error, Root};
 use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
 
 use crate::source::Source;
 use crate::survey::Survey;
 use crate::{BackupError, Progress, Result, blocking};
 
+/// Longer than etcd keeps the lock of a dead process by default.
+const LOCK_PATIENCE: Duration = Duration::from_secs(15);
 const COMMITS_IN_FLIGHT: usize = 4;
 /// Bounds the memory where the backend would take any size.
 const BATCH_BYTES: usize = 4 << 20;
@@ -39,7 +43,7 @@ pub struct Restored {
 /// Nothing is written unless the whole file is sound, and neither an owner nor a Milvus is running.
 /// It is not atomic: if it fails or is dropped midway, opening the root fails with
 /// [`Error::HalfRestored`] until the same restore has been run again. Milvus knows no such mark, and
-/// must not be started before that.
+/// must not be started before that. That run waits up to 15 seconds for the last one's lock to lapse.
 pub async fn restore(
     kv: &dyn Kv,
     root: &str,
@@ -70,10 +74,25 @@ impl RestorePlan {
     /// Reads the file again and writes its keys, with the guarantees of [`restore`].
     pub async fn apply(self, kv: &dyn Kv, mut progress: impl FnMut(Progress)) -> Result<Restored> {
         let run = Run::new(kv, &self.root, &self.survey)?;
-        let lock = self.root.lock(kv).await?;
+        let lock = lock(kv, &self.root).await?;
         let restored = run.restore(self.source, self.survey, &mut progress).await;
         lock.release().await;
         restored
+    }
+}
+
+/// Waits only where a restore has begun, whose lock may have outlived its process.
+async fn lock(kv: &dyn Kv, root: &Root) -> Result<Box<dyn Lock>> {
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    loop {
+        match root.lock(kv).await {
+            Err(Error::Backend(KvError::Locked { .. }))
+                if Instant::now() < deadline && kv.get(&root.restore_marker()).await?.is_some() =>
+            {
+                sleep(LOCK_PATIENCE / 100).await;
+            }
+            outcome => return Ok(outcome?),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Arg, Args, Parser, Subcommand};
 use segmeta_model::SegmentId;
 
 use crate::output::Format;
@@ -63,7 +63,7 @@ pub(crate) enum Command {
 // Addresses are plain text here and no variable's value is shown: clap would echo a password.
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
-#[command(mut_args = |option| option.global(true).hide_env_values(true))]
+#[command(mut_args = |option| unless_empty(option).global(true).hide_env_values(true))]
 pub(crate) struct Options {
     /// A RocksDB directory, etcd://HOST:PORT[,HOST:PORT], or a backup or dump to read
     #[arg(long, env = "SEGMETA_STORE")]
@@ -104,4 +104,12 @@ pub(crate) struct Options {
     /// The bucket's region
     #[arg(long, env = "SEGMETA_S3_REGION", value_name = "REGION")]
     pub(crate) s3_region: Option<String>,
+}
+
+/// Scripts and container manifests often set a variable to nothing in order to unset it.
+fn unless_empty(option: Arg) -> Arg {
+    match option.get_env().and_then(std::env::var_os) {
+        Some(value) if value.is_empty() => option.env(None),
+        _ => option,
+    }
 }

@@ -19,7 +19,7 @@ pub(crate) async fn run(
     options: &Options,
     out: &mut Output,
 ) -> Result<()> {
-    let meta = Source::read_only(options).await?.load().await?.snapshot();
+    let meta = Source::for_viewing(options).await?.load().await?.snapshot();
     let lineage = meta.lineage(id)?;
     if mermaid {
         flowchart(&meta, id, &lineage, out)

@@ -68,7 +68,7 @@ impl Show {
             Records::RecoveryView => (channels::recovery_views, &["partition", "channel"]),
         };
         self.filter.allow_only(filters)?;
-        let source = Source::read_only(options).await?;
+        let source = Source::for_viewing(options).await?;
         let (meta, collection) = match &self.filter.collection {
             Some(name) => source.load_collection(name).await.map(|(meta, id)| (meta, Some(id)))?,
             None => (source.load().await?.snapshot(), None),

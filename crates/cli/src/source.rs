@@ -16,7 +16,7 @@ use segmeta_model::CollectionId;
 use segmeta_store::{Builder, Root, Store};
 
 use crate::args::Options;
-use crate::output::spinner;
+use crate::output::{note, spinner};
 pub(crate) use place::Place;
 
 /// Every root has keys under one of these, and a prefix or a child of a root has none.
@@ -36,12 +36,25 @@ pub(crate) struct Source {
     pub(crate) kv: Arc<dyn Kv>,
     pub(crate) root: String,
     pub(crate) config: Config,
-    is_tolerant: bool,
+    on_damage: OnDamage,
+}
+
+/// What a load does about keys that it cannot decode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OnDamage {
+    Fail,
+    Warn,
+    LeaveOut,
 }
 
 impl Source {
     pub(crate) async fn read_only(options: &Options) -> Result<Self> {
         Self::open(options, Access::Read).await
+    }
+
+    /// For a command that shows what it can of a damaged store, and says that it is not all.
+    pub(crate) async fn for_viewing(options: &Options) -> Result<Self> {
+        Ok(Self { on_damage: OnDamage::Warn, ..Self::read_only(options).await? })
     }
 
     /// For a command that only reads unless it is told to `--run`.
@@ -79,12 +92,12 @@ impl Source {
                 path.display()
             ),
         };
-        Ok(Self { place, kv, root, config: Config::default(), is_tolerant: false })
+        Ok(Self { place, kv, root, config: Config::default(), on_damage: OnDamage::Fail })
     }
 
     /// Makes loads leave out what they cannot decode.
     pub(crate) fn tolerant(self) -> Self {
-        Self { is_tolerant: true, ..self }
+        Self { on_damage: OnDamage::LeaveOut, ..self }
     }
 
     /// Loads everything, and writes nothing.
@@ -209,7 +222,7 @@ impl Source {
 
     fn configured(&self, builder: Builder) -> Builder {
         let builder = builder.root(&self.root);
-        if self.is_tolerant { builder.tolerant() } else { builder }
+        if self.on_damage == OnDamage::Fail { builder } else { builder.tolerant() }
     }
 
     async fn unless_wrong_root(&self, store: Store) -> Result<Meta> {
@@ -217,6 +230,13 @@ impl Source {
         let snapshot = meta.snapshot();
         if snapshot.segments.is_empty() && snapshot.collections.iter().next().is_none() {
             self.require_root().await?;
+        }
+        let damaged = snapshot.store.undecodable().count();
+        if damaged > 0 && self.on_damage == OnDamage::Warn {
+            note(format_args!(
+                "warning: this is incomplete. Keys that cannot be decoded: {damaged}. \
+                 `segmeta check` lists them."
+            ));
         }
         Ok(meta)
     }

@@ -15,7 +15,7 @@ use crate::source::Source;
 const SHOWN: usize = 4;
 
 pub(crate) async fn run(options: &Options, out: &mut Output) -> Result<()> {
-    let source = Source::read_only(options).await?;
+    let source = Source::for_viewing(options).await?;
     let meta = source.load().await?;
     let (snapshot, owner) = (meta.snapshot(), source.owner().await?);
     let status = snapshot.status(&meta.config().garbage);

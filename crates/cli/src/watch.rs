@@ -23,6 +23,8 @@ use crate::source::{Place, Source};
 const COLUMNS: [&str; 7] = ["time", "change", "kind", "id", "collection_id", "state", "fields"];
 /// Beyond this many unread commits, the feed merges them.
 const QUEUED_COMMITS: usize = 1024;
+/// After so long without a change, etcd is asked whether it is still there.
+const SILENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Watch {
@@ -58,7 +60,12 @@ async fn follow(source: &Source, printer: &mut Printer<'_>) -> Result<()> {
     let (_, mut feed) = meta.store().subscribe(QUEUED_COMMITS);
     printer.begin()?;
     while !printer.out.is_closed() {
-        match feed.next().await {
+        let Ok(next) = tokio::time::timeout(SILENCE, feed.next()).await else {
+            // A follower waits for etcd for ever, which would look like a store without changes.
+            source.revision().await?;
+            continue;
+        };
+        match next {
             Ok(commit) => printer.commit(&commit)?,
             Err(FeedError::Lagged { missed }) => note(format_args!("Merging {missed} commits.")),
             Err(_) => return Err(meta.store().stopped().await.into()),

@@ -9,8 +9,8 @@ use segmeta_channel::ChannelMeta;
 use segmeta_collection::CollectionMeta;
 use segmeta_index::IndexMeta;
 use segmeta_model::{
-    Channel, CollectionId, CompactionTask, CompactionTaskState, IndexId, IndexState, JobState,
-    PartitionId, SegmentId, SegmentIndex,
+    Channel, CollectionId, CompactionTask, CompactionTaskState, IndexId, PartitionId, SegmentId,
+    SegmentIndex,
 };
 use segmeta_segment::{Filter, SegmentMeta};
 use segmeta_stats_task::StatsTaskMeta;
@@ -50,12 +50,8 @@ impl Meta {
                     reason,
                 )?;
                 let place = (collection, partition);
-                let running = IndexState::ALL.iter().filter(|state| is_running(**state));
-                let builds = running.flat_map(|state| meta.indexes.builds_by_state(*state));
-                cancel_builds(
-                    tx,
-                    builds.filter(|it| (it.collection_id, it.partition_id) == place),
-                )?;
+                let builds = meta.indexes.unfinished_builds(collection);
+                cancel_builds(tx, builds.filter(|it| it.partition_id == partition))?;
                 let tasks = meta.compactions.unfinished();
                 fail_compactions(
                     tx,
@@ -75,7 +71,7 @@ impl Meta {
                 tx.edit::<CollectionMeta>()?.drop_collection(collection)?;
                 tx.edit::<IndexMeta>()?.drop_definitions(collection)?;
                 drop_segments(tx, Filter::new().collection(collection), reason)?;
-                cancel_builds(tx, meta.indexes.builds_by_collection(collection))?;
+                cancel_builds(tx, meta.indexes.unfinished_builds(collection))?;
                 fail_compactions(tx, meta.compactions.by_collection(collection), reason)?;
                 channels
                     .iter()
@@ -124,11 +120,9 @@ pub(crate) fn end_work_on(tx: &mut Tx<'_>, dropped: &[SegmentId], reason: &str) 
     fail_compactions(tx, dropped.iter().flat_map(|id| meta.compactions.by_input(*id)), reason)?;
 
     let dropped: foldhash::HashSet<_> = dropped.iter().collect();
-    let running = JobState::ALL.iter().filter(|state| !state.has_ended());
     let analyses = tx.get::<AnalyzeMeta>()?.clone();
-    for task in running
-        .flat_map(|state| analyses.by_state(*state))
-        .filter(|task| task.segment_ids.iter().any(|id| dropped.contains(id)))
+    for task in
+        analyses.unfinished().filter(|task| task.segment_ids.iter().any(|id| dropped.contains(id)))
     {
         tx.edit::<AnalyzeMeta>()?.job(task.task_id).fail(task.version, reason)?;
     }
@@ -147,14 +141,10 @@ fn fail_compactions<'a>(
         .try_for_each(|plan| compaction::abort(tx, plan, CompactionTaskState::Failed, reason))
 }
 
-fn is_running(state: IndexState) -> bool {
-    !JobState(state.0).has_ended()
-}
-
 fn cancel_builds<'a>(
     tx: &mut Tx<'_>,
     builds: impl Iterator<Item = &'a SegmentIndex>,
 ) -> Result<()> {
-    let mut running = builds.filter(|build| is_running(build.state));
+    let mut running = builds.filter(|build| !build.state.has_ended());
     running.try_for_each(|build| tx.edit::<IndexMeta>()?.cancel_build(build.build_id))
 }

@@ -108,7 +108,12 @@ impl Meta {
         let ids = self.allocate_ids(wanted.len()).await?;
         self.store()
             .commit(|tx| {
-                old.iter().try_for_each(|id| tx.edit::<IndexMeta>()?.cancel_build(*id))?;
+                for &id in old {
+                    // Garbage collection may have come between.
+                    if tx.get::<IndexMeta>()?.build(id).is_some() {
+                        tx.edit::<IndexMeta>()?.cancel_build(id)?;
+                    }
+                }
                 let meta = MetaSnapshot::within(tx)?;
                 let mut added = Vec::new();
                 for ((segment, index_id), build_id) in wanted.into_iter().zip(ids.map(BuildId)) {

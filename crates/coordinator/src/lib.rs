@@ -1,8 +1,11 @@
 //! All of segmeta's domains as one [`Meta`], with every rule that spans two of them.
 //!
 //! Each call that changes something is one atomic commit, and can be repeated after an unknown
-//! outcome. Bad input gets a typed [`Error`] and changes nothing. What the calls take and return
-//! is here too: [`model`] has the ids and records, and each domain is a module, such as [`segment`].
+//! outcome. Only those that take an object store work in steps; call them again after an
+//! interruption. Bad input gets a typed [`Error`] and changes nothing.
+//!
+//! What the calls take and return is here too: [`model`] has the ids and records, and each domain
+//! is a module, such as [`segment`].
 //!
 //! | To | Call |
 //! | --- | --- |

@@ -113,8 +113,7 @@ async fn seed(site: &Site) {
     };
     let new = NewCollection::new(COLLECTION, "books", vec![key], vec![CHANNEL.into()], PARTITION);
     meta.create_collection(new).await.unwrap();
-    meta.clone().close().await;
-    drop(meta);
+    meta.close().await;
     let writes = vec![
         checkpoint(CHANNEL),
         segment(10, |_| ()),

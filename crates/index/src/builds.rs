@@ -46,6 +46,15 @@ impl IndexMeta {
         self.builds.find(BuildLookup::State(state))
     }
 
+    /// A collection's uncancelled builds that have not ended, also in states that this version
+    /// does not know.
+    pub fn unfinished_builds(
+        &self,
+        collection: CollectionId,
+    ) -> impl Iterator<Item = &SegmentIndex> {
+        self.builds.find(BuildLookup::Unfinished(collection))
+    }
+
     /// The uncancelled builds that were last assigned to a worker, ended ones among them.
     pub fn builds_by_node(&self, node: NodeId) -> impl Iterator<Item = &SegmentIndex> {
         self.builds.find(BuildLookup::Node(node))

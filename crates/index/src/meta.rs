@@ -88,7 +88,7 @@ impl Loader<IndexMeta> for IndexLoader {
         }
     }
 
-    fn finish(self: Box<Self>) -> IndexMeta {
+    fn finish(self: Box<Self>, _: Reject<'_>) -> IndexMeta {
         let builds = self.builds.finish();
         let mut totals = Totals::default();
         builds.iter().for_each(|build| totals.add(build));

@@ -58,6 +58,7 @@ pub enum BuildLookup {
     Index(IndexId),
     State(IndexState),
     Node(NodeId),
+    Unfinished(CollectionId),
 }
 
 impl Schema for Builds {
@@ -92,7 +93,9 @@ impl Schema for Builds {
         let state = (!build.deleted).then_some(BuildLookup::State(build.state));
         let has_node = !build.deleted && build.node_id.0 > 0;
         let node = has_node.then_some(BuildLookup::Node(build.node_id));
-        always.into_iter().chain(state).chain(node).collect()
+        let is_unfinished = !build.deleted && !build.state.has_ended();
+        let unfinished = is_unfinished.then_some(BuildLookup::Unfinished(build.collection_id));
+        always.into_iter().chain(state).chain(node).chain(unfinished).collect()
     }
 }
 

@@ -3,6 +3,9 @@
 //! One process at a time opens a directory with [`RocksKv::open`]. Any number may read it with
 //! [`RocksKv::open_read_only`], also while that process runs. There is no watch.
 //!
+//! Each scan holds a thread of tokio's blocking pool, and a load needs another to decode on. If you
+//! shrink that pool, leave it more threads than there are loads and backups at once.
+//!
 //! ```
 //! use segmeta_kv::{Kv, KvExt, Txn, Write};
 //! use segmeta_kv_rocksdb::RocksKv;

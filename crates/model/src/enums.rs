@@ -207,6 +207,13 @@ impl JobState {
     }
 }
 
+impl IndexState {
+    /// Whether the build is finished or has failed.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Finished | Self::Failed)
+    }
+}
+
 impl CompactionTaskState {
     /// Whether the task is completed, failed, timed out or cleaned.
     pub fn has_ended(self) -> bool {

@@ -140,7 +140,7 @@ fn why_unmended(kind: Kind) -> &'static str {
             "only their user knows which to keep"
         }
         Kind::OrphanLogs => {
-            "they may be the only record of live rows, so they are removed only by name"
+            "they may be the only record of live rows, so a repair removes them only by name"
         }
         Kind::FlushedWithoutLogs | Kind::RowCountMismatch => {
             "only the files can tell which side is right"

@@ -1,11 +1,12 @@
 //! Removes what an operator names.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use segmeta_coordinator::{Meta, MetaSnapshot, Subject, descendants, is_draft};
 use segmeta_index::IndexMeta;
 use segmeta_kv::Write;
-use segmeta_model::{BuildId, SegmentId, SegmentState, keys};
+use segmeta_model::{BuildId, MsgPosition, SegmentId, SegmentState, keys};
 use segmeta_segment::{Segment, SegmentMeta};
 use segmeta_store::{Order, Record, Result};
 
@@ -29,8 +30,10 @@ impl Plan {
     /// **Their rows are lost.**
     ///
     /// One that is ahead of its channel's checkpoint is only marked as dropped, or Milvus would
-    /// replay its rows. It refuses an unknown id, an input of an unfinished task, and a segment
-    /// whose rows an ancestor could bring back; the error then says what else to name.
+    /// replay its rows. A growing or sealed one counts as written up to the present.
+    ///
+    /// It refuses an unknown id, an input of an unfinished task, and a segment whose rows an
+    /// ancestor could bring back; the error then says what else to name.
     pub fn remove_segments(meta: &Meta, ids: &[SegmentId]) -> crate::Result<Self> {
         let named = require_named("segment", ids)?;
         Self::draft(meta, |draft| {
@@ -90,7 +93,12 @@ fn remove_segment(
 ) -> Result<()> {
     let (meta, id) = (draft.base, segment.id());
     if meta.store.is_held(id) {
-        return Err(Record::new("segment", id).conflict("an unfinished task is rewriting it"));
+        let compactions = meta.compactions.by_input(id).filter(|task| !task.state.has_ended());
+        let task = (compactions.map(|task| format!("compaction {}", task.plan_id)).next())
+            .unwrap_or_else(|| "stats task".into());
+        return Err(Record::new("segment", id).conflict(format!(
+            "the unfinished {task} is rewriting it; run the coordinator until that ends or times out"
+        )));
     }
     require_no_revival(meta, segment, named)?;
     if !must_stay(meta, segment) {
@@ -102,18 +110,31 @@ fn remove_segment(
             "it is dropped already, and must stay until its channel's checkpoint has passed it";
         return Err(Record::new("segment", id).conflict(reason));
     } else {
+        if is_open(segment) {
+            // Its record must go on saying so once it is dropped, to us and to Milvus's collector.
+            let checkpoint = meta.channels.checkpoint(segment.channel()).map(|it| it.timestamp);
+            let after = checkpoint.unwrap_or_default().plus(Duration::from_millis(1));
+            draft.tx.edit::<SegmentMeta>()?.update(id, |info| {
+                let fresh = || MsgPosition::new(segment.channel().clone(), [], after);
+                let position = info.dml_position.get_or_insert_with(fresh);
+                position.timestamp = position.timestamp.max(after).max(meta.taken_at.timestamp());
+            })?;
+        }
         draft.tx.edit::<SegmentMeta>()?.drop_segments(&[id])?;
-        let reason =
-            "it is ahead of its channel's checkpoint, so without a record it would be replayed";
+        let reason = "it may have rows ahead of its channel's checkpoint, which without a record would be replayed";
         draft.note(Action::MarkDropped, Subject::Segment(id), reason);
     }
     Ok(())
 }
 
-/// An open segment may have rows in the queue that no stored position shows.
 fn must_stay(meta: &MetaSnapshot, segment: &Segment) -> bool {
-    let is_open = matches!(segment.state(), SegmentState::Growing | SegmentState::Sealed);
-    meta.could_be_replayed(segment) || (is_open && meta.channels.is_live(segment.channel()))
+    meta.could_be_replayed(segment)
+        || (is_open(segment) && meta.channels.is_live(segment.channel()))
+}
+
+/// An open segment may have rows in the queue that no stored position shows, up to the present.
+fn is_open(segment: &Segment) -> bool {
+    matches!(segment.state(), SegmentState::Growing | SegmentState::Sealed)
 }
 
 /// Removes all but the record of a segment. Returns whether there was anything.

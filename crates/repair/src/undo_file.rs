@@ -1,7 +1,7 @@
 //! The undo file: a line with its version and the XXH3 of the rest, then JSON with bytes in base64.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{BufReader, ErrorKind, Read, Write};
 use std::path::Path;
 
 use base64::Engine;
@@ -64,9 +64,11 @@ impl UndoFile {
         let unreadable = RepairError::file("read", path);
         let refusal = |reason: &str| Err(RepairError::bad_file(path, reason));
         let mut file = BufReader::new(File::open(path).map_err(&unreadable)?);
-        let (mut header, mut body) = (Vec::new(), Vec::new());
-        (&mut file).take(HEADER_BYTES).read_until(b'\n', &mut header).map_err(&unreadable)?;
-        let header = String::from_utf8_lossy(&header);
+        let mut start = Vec::new();
+        (&mut file).take(HEADER_BYTES).read_to_end(&mut start).map_err(&unreadable)?;
+        let header = start.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
+        let mut body = start[header.len()..].to_vec();
+        let header = String::from_utf8_lossy(header);
         let words: Vec<_> = header.trim_start_matches('\u{feff}').split_whitespace().collect();
         match words[..] {
             [] => refusal("it is empty, or begins with an empty line"),

@@ -94,15 +94,15 @@ impl<'a> Run<'a> {
 }
 
 impl Drafts {
-    fn add(&mut self, piece: Piece, frames: &[u8]) -> Result<(), DecodeError> {
+    fn add(&mut self, piece: Piece, frames: &[u8], reject: Reject<'_>) {
         let Piece { key, record, totals, .. } = piece;
+        if record.is_some() && !self.make_way_for(key, reject) {
+            return;
+        }
         // Every key family lists the segments in the same order, so most lists need no lookup.
         let nearby = (self.last..self.last + 2)
             .find(|&position| self.all.get(position).is_some_and(|draft| draft.key == key));
-        self.last = match nearby {
-            Some(position) if record.is_none() => position,
-            _ => self.find(key, record.is_some())?,
-        };
+        self.last = nearby.unwrap_or_else(|| self.find(key));
         let draft = &mut self.all[self.last];
         if !frames.is_empty() {
             draft.frames.reserve(USUAL_FRAME_BYTES.saturating_sub(draft.frames.len()));
@@ -111,27 +111,34 @@ impl Drafts {
             draft.totals.iter_mut().for_each(|sum| sum.add(totals));
         }
         draft.record = record.or(draft.record.take());
-        Ok(())
     }
 
-    /// The position of the draft of `key`, which is made if need be. An id takes one record only.
-    fn find(&mut self, key: SegmentKey, for_record: bool) -> Result<usize, DecodeError> {
-        let (all, latest) = (&self.all, self.positions.get(&key.segment).copied());
-        let mut namesakes = std::iter::successors(latest, |&position| all[position].namesake);
-        if for_record && namesakes.clone().any(|position| all[position].record.is_some()) {
-            return Err(stored_twice(key));
-        }
-        Ok(namesakes.find(|&position| all[position].key == key).unwrap_or_else(|| {
-            self.positions.insert(key.segment, self.all.len());
-            self.all.push(Draft {
-                key,
-                record: None,
-                frames: Vec::new(),
-                totals: Some(LogTotals::default()),
-                namesake: latest,
-            });
+    /// An id takes one record only, that with the lowest key. Returns whether this one is it.
+    fn make_way_for(&mut self, key: SegmentKey, reject: Reject<'_>) -> bool {
+        let Some(rival) = self.namesakes(key).find(|&it| self.all[it].record.is_some()) else {
+            return true;
+        };
+        let [own, other] = [key, self.all[rival].key].map(|key| key.key_of(Part::Record));
+        self.all[rival].record.take_if(|_| own < other);
+        reject((&own).max(&other), stored_twice(key));
+        own < other
+    }
+
+    /// The positions of the drafts with the id of `key`, the latest first.
+    fn namesakes(&self, key: SegmentKey) -> impl Iterator<Item = usize> {
+        let latest = self.positions.get(&key.segment).copied();
+        std::iter::successors(latest, |&position| self.all[position].namesake)
+    }
+
+    /// The position of the draft of `key`, which is made if need be.
+    fn find(&mut self, key: SegmentKey) -> usize {
+        let known = self.namesakes(key).find(|&position| self.all[position].key == key);
+        known.unwrap_or_else(|| {
+            let namesake = self.positions.insert(key.segment, self.all.len());
+            let totals = Some(LogTotals::default());
+            self.all.push(Draft { key, record: None, frames: Vec::new(), totals, namesake });
             self.all.len() - 1
-        }))
+        })
     }
 }
 
@@ -156,13 +163,12 @@ impl Loader<SegmentMeta> for SegmentLoader {
         }
         let mut drafts = self.drafts.lock();
         for piece in run.pieces {
-            let (key, frames) = (piece.key, &run.frames[piece.frames.clone()]);
-            let added = drafts.add(piece, frames);
-            added.unwrap_or_else(|reason| reject(&key.key_of(Part::Record), reason));
+            let frames = &run.frames[piece.frames.clone()];
+            drafts.add(piece, frames, reject);
         }
     }
 
-    fn finish(self: Box<Self>) -> SegmentMeta {
+    fn finish(self: Box<Self>, _: Reject<'_>) -> SegmentMeta {
         let mut drafts = self.drafts.into_inner().all;
         let middle = drafts.len() / 2;
         let (first, second) = drafts.split_at_mut(middle);
@@ -178,10 +184,11 @@ fn complete(drafts: &mut [Draft]) -> Vec<(SegmentKey, PackedLogs)> {
     for Draft { key, record, frames, totals, .. } in drafts {
         match (record.take(), PackedLogs::new(&std::mem::take(frames))) {
             (Some(segment), logs) => *record = Some(segment.with_counted_logs(logs, *totals)),
-            (None, logs) if !logs.is_empty() => orphans.push((*key, logs)),
-            (None, _) => {}
+            // A record that had to make way takes the lists inside it along.
+            (None, logs) => orphans.push((*key, logs.spliced(|place| !place.is_inline, &[]))),
         }
     }
+    orphans.retain(|(_, logs)| !logs.is_empty());
     orphans
 }
 

@@ -34,7 +34,7 @@ impl<'a> StatsTaskEditor<'a> {
     }
 
     /// Makes a task [recyclable](StatsTaskMeta::recyclable) as soon as it has ended.
-    pub fn mark_recyclable(&mut self, id: TaskId) -> Result<()> {
+    pub fn set_recyclable(&mut self, id: TaskId) -> Result<()> {
         self.0.update_row::<StatsTasks, _>(&id, |task| {
             task.can_recycle = true;
             Ok(())

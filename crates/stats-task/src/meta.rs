@@ -59,7 +59,7 @@ impl StatsTaskMeta {
     }
 
     /// The tasks that may be removed: they have ended, and are
-    /// [marked](StatsTaskEditor::mark_recyclable).
+    /// [marked](StatsTaskEditor::set_recyclable).
     pub fn recyclable(&self) -> impl Iterator<Item = &StatsTask> {
         self.tasks.find(Lookup::Recyclable)
     }

@@ -49,6 +49,9 @@ pub(crate) struct QuotaEditor<'a>(Edit<'a, QuotaMeta>);
 
 impl QuotaEditor<'_> {
     pub(crate) fn set(&mut self, collection: CollectionId, segments: u64) -> Result<()> {
+        if self.0.left(collection) == segments {
+            return Ok(());
+        }
         self.0.put(format!("{PREFIX}{collection}"), segments.to_be_bytes())
     }
 

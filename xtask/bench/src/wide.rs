@@ -29,7 +29,6 @@ const HELD: &str = "held_snapshot";
 /// compared with.
 pub(crate) fn run(filter: &str, folder: &Path, runtime: &Runtime) -> Result<()> {
     let (plan, holds) = select(filter)?;
-    let held = holds.then(|| runtime.block_on(held::start(folder))).transpose()?;
     let (mut rows, mut failures) = (Vec::<Row>::new(), Vec::new());
     for (shape, parts) in plan {
         let (start, first) = (Instant::now(), rows.len());
@@ -53,7 +52,7 @@ pub(crate) fn run(filter: &str, folder: &Path, runtime: &Runtime) -> Result<()> 
         failed.iter().for_each(|failure| println!("  failed: {failure}"));
         failures.extend(failed.into_iter().map(|failure| format!("{}: {failure}", shape.name)));
     }
-    let held = held.map(|held| held.finish(runtime)).transpose().context(HELD)?;
+    let held = holds.then(|| held::run(folder, runtime)).transpose().context(HELD)?;
     held.iter().for_each(|held| println!("{HELD}: {held}"));
 
     let path = folder.join("wide.json");

@@ -74,12 +74,12 @@ pub async fn run(workload: Workload, out: &mut impl Write) -> Result<()> {
     let (channels, figures) = work(&meta, workload).await?;
 
     let before = meta.snapshot();
-    close(meta).await;
+    meta.close().await;
     let started = Instant::now();
     let meta = open(folder.path()).await?;
     writeln!(out, "Reopened the store in {:.1?}.", started.elapsed())?;
     let after = meta.snapshot();
-    close(meta).await;
+    meta.close().await;
 
     verify::same_state(&before, &after)?;
     verify::same_views(&loaded, &after)?;
@@ -97,10 +97,6 @@ async fn open(folder: &Path) -> Result<Meta> {
     // No rows are in flight here, so a sealed segment need not wait for stragglers.
     config.ingest.allocation_lease = Duration::ZERO;
     Ok(Meta::new(Meta::builder().open(RocksKv::open(folder)?).await?, config)?)
-}
-
-async fn close(meta: Meta) {
-    meta.clone().close().await;
 }
 
 /// Runs the writers beside the reader. Returns the channels that they filled.

@@ -37,7 +37,7 @@ impl Scene {
         let scene = Self::new(folder.path()).await.expect("setting the scene");
         sample(&scene).await.expect("the sample");
         crate::verify::no_errors(&scene.meta.snapshot()).expect("the check");
-        crate::close(scene.meta).await;
+        scene.meta.close().await;
     }
 
     async fn new(folder: &Path) -> Result<Self> {

@@ -12,7 +12,7 @@ use segmeta_sort::{Monitor, Options, Phase, Plan, Report, Sorter, open_folder};
 use segmeta_testkit::Fixture;
 use tempfile::TempDir;
 
-use crate::{close, open, verify};
+use crate::{open, verify};
 
 /// The metadata of a real Milvus, and a temporary folder with its storage root in `files`.
 pub async fn copy_of_milvus() -> Result<(Meta, TempDir)> {
@@ -34,7 +34,7 @@ pub(crate) async fn run(out: &mut impl Write) -> Result<()> {
         reports.push(sorter.sort(&meta, candidate.segment, &Monitor::new()).await?.report);
     }
     let after = meta.snapshot();
-    close(meta).await;
+    meta.close().await;
 
     let total = |count: fn(&Report) -> u64| reports.iter().map(count).sum::<u64>();
     let (read, written) = (total(|report| report.rows_in), total(|report| report.rows_out));

@@ -1,5 +1,6 @@
 //! What the workspace's tests, demo and benchmark share. Everything here panics on failure.
 
+mod copies;
 mod etcd;
 mod fixture;
 mod metrics;
@@ -9,6 +10,7 @@ mod s3;
 mod site;
 mod spy;
 
+pub use copies::assert_first_copy_counts;
 pub use etcd::{Etcd, free_address};
 pub use fixture::Fixture;
 pub use metrics::Meter;

@@ -49,6 +49,8 @@ async fn random_histories_match_a_model(site: Site) {
                 state.by_state(wanted).map(move |task| (task.task_id.0, (wanted, task.version.0)))
             });
             assert_eq!(by_state.collect::<BTreeMap<_, _>>(), model, "seed {seed}");
+            let unfinished = model.values().filter(|(state, _)| !state.has_ended());
+            assert_eq!(state.unfinished().count(), unfinished.count(), "seed {seed}");
             assert_eq!(
                 state.by_collection(CollectionId(2)).count(),
                 model.keys().filter(|id| *id % 2 == 1).count()

@@ -1,12 +1,13 @@
 //! Restores: what they write, what they refuse, and interruptions.
 
 use std::assert_matches;
+use std::time::Duration;
 
 use object_store::memory::InMemory;
 use segmeta_backup::{BackupError, backup, restore};
 use segmeta_coordinator::{ADOPTION_KEY, GarbageError, Meta};
 use segmeta_kv::{Fault, FaultyKv, Kv, KvError, KvExt, Limits, MemoryKv, Txn, Write};
-use segmeta_store::{Error, Order};
+use segmeta_store::{Error, Order, Root};
 use segmeta_testkit::{Etcd, Fixture, Site, assert_fails, on_each_backend};
 
 use crate::{ROOT, backup_of, contents, numbered, scratch};
@@ -16,6 +17,7 @@ on_each_backend!(
     a_restore_can_be_run_again_after_an_interruption_at_each_request,
     lost_replies_and_late_requests_do_no_harm,
     a_root_in_use_is_refused,
+    a_second_run_waits_for_the_lock_of_the_first,
     a_half_applied_commit_is_finished,
     a_restored_store_deletes_no_file_until_it_adopts,
 );
@@ -85,6 +87,26 @@ async fn lost_replies_and_late_requests_do_no_harm(site: Site) {
             assert_eq!(contents(&*kv, &root).await, contents(&original, ROOT).await, "{root}");
         }
     }
+}
+
+async fn a_second_run_waits_for_the_lock_of_the_first(site: Site) {
+    let kv = site.kv().await;
+    let (_, _folder, file) = backup_of(several_commits(&*kv)).await;
+    let root = Root::new(ROOT).unwrap();
+    for requests in 1..100 {
+        let crashing = FaultyKv::new(kv.clone());
+        crashing.go_down_after(requests);
+        restore(&crashing, ROOT, &file, |_| ()).await.unwrap_err();
+        if kv.get(&root.restore_marker()).await.unwrap().is_some() {
+            break;
+        }
+    }
+    let lock = root.lock(&*kv).await.unwrap();
+    let lapsing = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        lock.release().await;
+    };
+    assert!(tokio::join!(restore(&*kv, ROOT, &file, |_| ()), lapsing).0.unwrap().resumed);
 }
 
 async fn a_root_in_use_is_refused(site: Site) {

@@ -148,8 +148,43 @@ async fn one_collection_is_shown_without_reading_another() {
     let site = Site::rocksdb();
     site.restore(OLD);
     site.write([Write::put(format!("{SEGMENTS}1/2/3"), [0xff])]).await;
-    site.refuses("show segments", "segmeta check");
-    assert!(!site.json("show segments --collection indexed").is_empty());
+    assert_has(&expect(&mut site.command("show segments"), 0).err, "cannot be decoded: 1.");
+    let shown = expect(&mut site.command("show segments --collection indexed"), 0);
+    assert!(shown.out.contains("Flushed") && shown.err.is_empty(), "{}", shown.err);
+}
+
+#[tokio::test]
+async fn a_damaged_store_is_shown_with_a_warning_and_not_collected() {
+    let site = Site::rocksdb();
+    site.write([segment(2, &[]), Write::put(format!("{SEGMENTS}1/2/3"), [0xff])]).await;
+    for line in ["status", "show segments", "lineage 2"] {
+        let shown = expect(&mut site.command(line), 0);
+        assert_has(&shown.out, "Growing");
+        assert_has(&shown.err, "this is incomplete");
+    }
+    site.refuses("gc", "segmeta check");
+}
+
+#[tokio::test]
+async fn watch_ends_when_etcd_is_gone() {
+    let mut site = Site::etcd();
+    site.write([segment(7, &[])]).await;
+    let mut watch = Running(site.command("watch").stderr(Stdio::piped()).spawn().unwrap());
+    let mut notes = BufReader::new(watch.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert_has(&notes.next().unwrap(), "Watching");
+    site.etcd.as_mut().unwrap().kill(0);
+    let (sender, last) = mpsc::channel();
+    std::thread::spawn(move || sender.send(notes.last()));
+    assert_has(&last.recv_timeout(Duration::from_secs(60)).unwrap().unwrap(), "error: ");
+    assert_eq!(watch.0.wait().unwrap().code(), Some(2));
+}
+
+#[test]
+fn an_empty_variable_counts_as_unset() {
+    let mut command = crate::support::segmeta();
+    let names = ["OBJECTS", "USER", "PASSWORD", "TLS", "TLS_CA", "FORMAT", "ROOT_PATH"];
+    command.envs(names.map(|name| (format!("SEGMETA_{name}"), "")));
+    expect(command.arg("check").arg("--store").arg(OLD.path("etcd.json")), 0);
 }
 
 #[tokio::test]

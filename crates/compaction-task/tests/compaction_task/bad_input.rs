@@ -1,8 +1,9 @@
 //! What is refused, and changes nothing.
 
+use segmeta_compaction_task::CompactionTaskMeta;
 use segmeta_model::{
-    CollectionId, CompactionTask, CompactionTaskState as State, CompactionType as Type, DataType,
-    FieldSchema, NodeId, PartitionId, TriggerId,
+    CollectionId, CompactionTask, CompactionTaskState as State, CompactionType,
+    CompactionType as Type, DataType, FieldSchema, NodeId, PartitionId, Stored, TriggerId, keys,
 };
 use segmeta_testkit::{Site, assert_fails, on_each_backend};
 
@@ -66,4 +67,13 @@ async fn bad_updates_change_nothing(site: Site) {
     assert_fails!(rig.commit_nothing(|tx| tx.requeue(PLAN)).await, IllegalTransition);
     let late = |task: &mut CompactionTask| task.result_segments = segments(&[20]);
     assert_fails!(rig.commit_nothing(|tx| tx.update(PLAN, late)).await, Conflict);
+}
+
+#[test]
+fn of_a_task_that_is_stored_twice_the_lower_key_counts() {
+    segmeta_testkit::assert_first_copy_counts::<CompactionTaskMeta>([7, 8, 9].map(|trigger| {
+        let mut copy = task(1, CompactionType::Mix, &[1]);
+        copy.trigger_id = trigger.into();
+        (format!("{}{}/{trigger}/1", keys::COMPACTION_TASK, copy.r#type), copy.encode())
+    }));
 }

@@ -94,7 +94,7 @@ kinds! {
     TruncatedRetiredFile: Warning, "A file of a dropped or superseded record is cut short",
         "Restore it if its segment is still served in place of an unindexed child.";
     OrphanLogs: Warning, "Log keys have no segment record",
-        "If it lasts, collect garbage.";
+        "If the rows are wanted, restore the record from a backup. Otherwise collect garbage.";
     FlushedWithoutLogs: Warning, "A flushed segment has rows but no insert logs",
         "If it lasts, restore the segment's log keys from a backup.";
     RowCountMismatch: Warning, "A segment's row count differs from that of its insert logs",

@@ -18,7 +18,7 @@ use crate::{GarbagePolicy, Meta, MetaSnapshot};
 pub enum Garbage {
     /// A dropped segment.
     Segment(SegmentId),
-    /// Log keys without a segment.
+    /// Log keys without a segment. In a live collection their files stay until a sweep.
     OrphanLogs(SegmentKey),
     /// A cancelled build, or one whose segment or index is gone.
     Build(BuildId),

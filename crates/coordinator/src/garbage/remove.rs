@@ -87,7 +87,10 @@ impl Removal<'_, '_> {
                 self.tx.edit::<SegmentMeta>()?.remove(*id)
             }
             Garbage::OrphanLogs(key) => {
-                self.note_logs(*key, &meta.segments.orphan_logs_by_key(*key))?;
+                // The record may have been lost by accident. Then only the files have its rows.
+                if !meta.collections.is_live(key.collection) {
+                    self.note_logs(*key, &meta.segments.orphan_logs_by_key(*key))?;
+                }
                 self.tx.edit::<SegmentMeta>()?.remove_orphan_logs(*key)
             }
             Garbage::Build(id) => {

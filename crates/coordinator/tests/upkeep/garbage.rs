@@ -26,7 +26,7 @@ on_each_backend!(
     g4_an_incomplete_load_offers_nothing,
     a_segment_goes_only_with_or_after_its_parents,
     doubtful_segments_stay,
-    orphan_logs_go_with_their_files,
+    orphan_logs_of_a_live_collection_leave_their_files,
     a_dropped_index_goes_with_its_builds,
     old_stats_and_dangling_pointers_go,
     stray_channels_go_once_dropped,
@@ -209,14 +209,19 @@ async fn doubtful_segments_stay(site: Site) {
     assert_eq!(world.collect().await.records, 0);
 }
 
-async fn orphan_logs_go_with_their_files(site: Site) {
+async fn orphan_logs_of_a_live_collection_leave_their_files(site: Site) {
     let world = World::open(&site).await;
     let shard = world.create_collection("books").await;
     let id = world.flush(&shard, 10).await;
     let world = delete_keys(world, keys::SEGMENT).await;
     assert_eq!(world.meta.plan_garbage().due, [Garbage::OrphanLogs(shard.key(id))]);
-    assert_eq!(world.collect().await.files, 2);
+    assert_eq!(world.collect().await.files, 0);
     assert_eq!(stored_keys(&world, keys::INSERT_LOG).await, [""; 0]);
+
+    world.flush(&shard, 10).await;
+    let world = delete_keys(world, keys::SEGMENT).await;
+    world.meta.drop_collection(shard.collection).await.unwrap();
+    assert_eq!(world.collect().await.files, 2);
 }
 
 async fn a_dropped_index_goes_with_its_builds(site: Site) {

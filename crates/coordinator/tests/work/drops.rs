@@ -1,11 +1,12 @@
 //! Drops, and commits of any size.
 
-use segmeta_kv::Limits;
+use segmeta_kv::{Limits, Txn, Write};
 
 use crate::prelude::*;
 
 on_each_backend!(
     a_dropped_partition_leaves_the_others_alone,
+    a_dropped_partition_cancels_builds_in_unknown_states,
     a_dropped_collection_takes_no_more_work,
     unknown_things_cannot_be_dropped,
     b1_large_changes_succeed
@@ -29,6 +30,27 @@ async fn a_dropped_partition_leaves_the_others_alone(site: Site) {
     let world = world.reopen().await;
     assert_eq!(world.live(&shard), [kept]);
     assert_eq!(plans.map(|plan| world.task(plan).state), [State::Executing, State::Failed]);
+}
+
+async fn a_dropped_partition_cancels_builds_in_unknown_states(site: Site) {
+    let (world, shard) = open_shard(&site).await;
+    let Shard { collection, partition, .. } = shard;
+    let index_id = world.create_index(&shard).await;
+    world.meta.clone().close().await;
+    let build = SegmentIndex {
+        collection_id: collection,
+        partition_id: partition,
+        segment_id: SegmentId(5),
+        build_id: BuildId(6),
+        index_id,
+        state: IndexState(99),
+        ..Default::default()
+    };
+    let key = format!("by-dev/{}{collection}/{partition}/5/6", keys::BUILD);
+    site.kv().await.commit(Txn::new([Write::put(key, build.encode())])).await.unwrap();
+    let world = world.reopen().await;
+    world.meta.drop_partition(collection, partition).await.unwrap();
+    assert!(world.meta.snapshot().indexes.build(BuildId(6)).unwrap().deleted);
 }
 
 async fn a_dropped_collection_takes_no_more_work(site: Site) {

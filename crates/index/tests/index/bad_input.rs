@@ -2,7 +2,7 @@
 
 use segmeta_model::{
     Attempt, BuildId, CollectionId, FieldId, FieldIndex, IndexInfo, NodeId, PartitionId,
-    SegmentIndex,
+    SegmentIndex, Stored, keys,
 };
 use segmeta_testkit::{Site, assert_fails, on_each_backend};
 
@@ -85,4 +85,14 @@ async fn bad_definitions_change_nothing(site: Site) {
     rig.commit(|tx| tx.drop_definition(INDEX)).await;
     assert_fails!(rig.commit_nothing(|tx| tx.update_definition(INDEX, |_| ())).await, Conflict);
     assert_fails!(rig.commit_nothing(|tx| tx.add_definition(definition(1))).await, Conflict);
+}
+
+#[test]
+fn of_a_build_that_is_stored_twice_the_lower_key_counts() {
+    segmeta_testkit::assert_first_copy_counts::<segmeta_index::IndexMeta>([7, 8, 9].map(
+        |segment| {
+            let copy = build(1, segment, 1);
+            (format!("{}{}/2/{segment}/1", keys::BUILD, copy.collection_id), copy.encode())
+        },
+    ));
 }

@@ -95,7 +95,7 @@ fn twin_builds_count_once_in_any_order() {
     for (key, value) in &stored {
         loader.add(&[(key, value)], &mut |key, reason| panic!("{key}: {reason}"));
     }
-    let loaded = loader.finish();
+    let loaded = loader.finish(&mut |key, _| panic!("{key}"));
     assert_eq!(loaded.current_build(SEGMENT, INDEX).unwrap().build_id, BuildId(2));
     assert!(loaded.is_indexed(COLLECTION, SEGMENT, &[FieldId(101)]));
     assert!(!loaded.is_indexed(COLLECTION, SEGMENT, &[FieldId(101), FieldId(102)]));

@@ -117,6 +117,8 @@ impl Model {
             assert_eq!(meta.count_builds_by_state(COLLECTION, state), expected.len());
             assert_eq!(ids(meta.builds_by_state(state)), expected);
         }
+        let unfinished = self.such(|job| !job.state.has_ended() && !job.is_cancelled);
+        assert_eq!(ids(meta.unfinished_builds(COLLECTION)), unfinished);
         let size: i64 = self.such(|job| job.state == IndexState::Finished).iter().sum();
         assert_eq!([meta.collection_file_size(COLLECTION), meta.file_size()], [size as u64; 2]);
 

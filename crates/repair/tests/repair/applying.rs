@@ -120,6 +120,7 @@ async fn an_undo_file_outlasts_editors_and_names_a_newer_format() {
     for saved in [
         format!("\u{feff}{}", text.replace('\n', "\r\n")),
         text.replace('\n', "  \n\n"),
+        text.replace('\n', "\r"),
         text.trim_end().replace("  ", "\t"),
     ] {
         assert_eq!(preview(saved).await.unwrap(), steps);

@@ -12,6 +12,7 @@ use crate::{CHANNEL, ROOT, Scene, build, log_key, position, put, segment};
 on_each_backend!(
     mending_does_what_is_safe_and_explains_the_rest,
     a_segment_ahead_of_its_checkpoint_is_only_dropped,
+    an_open_segment_stays_however_often_it_is_named,
     no_parent_is_revived_or_doubled,
     an_input_of_an_unfinished_task_stays,
     damaged_keys_go_only_by_name,
@@ -77,6 +78,15 @@ async fn a_segment_ahead_of_its_checkpoint_is_only_dropped(site: Site) {
     scene.plant(vec![put(keys::CHECKPOINT, CHANNEL, position(101).encode())]).await;
     scene.apply(&scene.removal(&[10]).await.unwrap(), "second").await.unwrap();
     assert_eq!(scene.stored().await.len(), 3);
+}
+
+async fn an_open_segment_stays_however_often_it_is_named(site: Site) {
+    let written = segment(10, |it| it.state = SegmentState::Sealed);
+    let empty = segment(11, |it| (it.state, it.dml_position) = (SegmentState::Growing, None));
+    let scene = Scene::new(site, vec![written, empty]).await;
+    scene.apply(&scene.removal(&[10, 11]).await.unwrap(), "undo").await.unwrap();
+    assert_eq!(scene.read().await.snapshot().segments.count_by_state(SegmentState::Dropped), 2);
+    assert!(is_conflict(scene.removal(&[10]).await) && is_conflict(scene.removal(&[11]).await));
 }
 
 async fn no_parent_is_revived_or_doubled(site: Site) {

@@ -46,3 +46,13 @@ fn enum_numbers_of_any_width_are_kept() {
         assert_eq!(ids(state.by_state(SegmentState(number))), [A.0]);
     }
 }
+
+#[test]
+fn of_a_segment_that_is_stored_twice_the_lower_key_counts() {
+    let stored = [7, 8, 9].map(|partition| {
+        let record = SegmentInfo { partition_id: PartitionId(partition), ..info(A, FLUSHED) };
+        let key = format!("{}{}", keys::SEGMENT, SegmentKey::of(&record));
+        (key, with_logs(record, inserts(partition, 10)).encode())
+    });
+    segmeta_testkit::assert_first_copy_counts::<SegmentMeta>(stored);
+}

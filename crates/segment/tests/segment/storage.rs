@@ -242,6 +242,6 @@ fn puts_and_deletes_in_any_order_match_a_bulk_load() {
         for run in pairs.chunks(rng.usize(1..8)) {
             loader.add(run, &mut |key, reason| panic!("{key}: {reason}"));
         }
-        assert_eq!(loader.finish(), state, "step {step}");
+        assert_eq!(loader.finish(&mut |key, _| panic!("{key}")), state, "step {step}");
     }
 }

@@ -24,7 +24,7 @@ async fn bad_input_changes_nothing(site: Site) {
     }
     let slashed = StatsTask { insert_channel: "a/b".into(), ..good() };
     assert_fails!(rig.commit_nothing(|tx| tx.add(slashed)).await, InvalidChannel);
-    assert_fails!(rig.commit_nothing(|tx| tx.mark_recyclable(ID)).await, NotFound);
+    assert_fails!(rig.commit_nothing(|tx| tx.set_recyclable(ID)).await, NotFound);
     assert_fails!(rig.commit_nothing(|tx| tx.job(ID).next_attempt()).await, NotFound);
 
     rig.commit(|tx| tx.add(good())).await;

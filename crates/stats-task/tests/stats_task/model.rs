@@ -38,7 +38,7 @@ async fn random_histories_match_a_model(site: Site) {
                     (rig.commit_through_faults(|tx| tx.remove(id)).await, true)
                 }
                 3 => (
-                    rig.commit_through_faults(|tx| tx.mark_recyclable(id)).await,
+                    rig.commit_through_faults(|tx| tx.set_recyclable(id)).await,
                     model.get_mut(&number).map(|task| task.can_recycle = true).is_some(),
                 ),
                 _ => (

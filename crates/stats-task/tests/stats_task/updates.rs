@@ -19,7 +19,7 @@ async fn every_update_survives_faults_and_repeats(site: Site) {
     rig.prove(|tx| tx.job(ID).assign(attempt, NodeId(3))).await;
     rig.prove(|tx| tx.job(ID).requeue(attempt)).await;
     let attempt = Attempt(attempt.0 + 1);
-    rig.prove(|tx| tx.mark_recyclable(ID)).await;
+    rig.prove(|tx| tx.set_recyclable(ID)).await;
     assert_eq!(rig.state().recyclable().count(), 0);
     rig.prove(|tx| tx.job(ID).finish(attempt, ())).await;
     rig.commit_nothing(|tx| tx.add(task(1, 5, SORT))).await.unwrap();

@@ -41,7 +41,7 @@ impl<D: MetaStore> AnyDomain for D {
 
 pub(crate) trait AnyLoader: Send + Sync {
     fn add_any(&self, entries: &[(&str, &[u8])], reject: Reject<'_>);
-    fn finish_any(self: Box<Self>) -> Arc<dyn AnyDomain>;
+    fn finish_any(self: Box<Self>, reject: Reject<'_>) -> Arc<dyn AnyDomain>;
 }
 
 impl<D: MetaStore> AnyLoader for Box<dyn Loader<D>> {
@@ -49,8 +49,8 @@ impl<D: MetaStore> AnyLoader for Box<dyn Loader<D>> {
         self.add(entries, reject);
     }
 
-    fn finish_any(self: Box<Self>) -> Arc<dyn AnyDomain> {
-        Arc::new((*self).finish())
+    fn finish_any(self: Box<Self>, reject: Reject<'_>) -> Arc<dyn AnyDomain> {
+        Arc::new((*self).finish(reject))
     }
 }
 

@@ -3,7 +3,7 @@
 use segmeta_kv::Kv;
 use segmeta_model::{CollectionId, DecodeError, SegmentId};
 
-use super::loader::OneByOne;
+use super::loader::InOrder;
 use crate::{Edit, Gauges, Handle, Loader, Result, Store};
 
 /// One kind of metadata: its keys, its state in memory and its updates.
@@ -40,7 +40,7 @@ pub trait MetaStore: Clone + Default + Send + Sync + 'static {
 
     /// Builds the state from a scan. The default [applies](Self::apply) key after key.
     fn loader() -> Box<dyn Loader<Self>> {
-        Box::<OneByOne<Self>>::default()
+        Box::<InOrder>::default()
     }
 
     /// Whether a load of [`Scope::Collection`] needs this key. Only for prefixes that cannot leave

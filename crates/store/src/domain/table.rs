@@ -207,15 +207,21 @@ impl<S: Schema> TableLoader<S> {
         }));
         let Loaded { rows, odd_paths } = &mut *self.0.lock();
         for ((key, _), decoded) in entries.iter().zip(decoded) {
-            let added = decoded.and_then(|(id, row, odd_path)| match rows.entry(id.clone()) {
-                Entry::Occupied(other) => Err(stored_twice::<S>(&id, &S::path(other.get()))),
-                Entry::Vacant(place) => {
-                    place.insert(row);
-                    odd_paths.set(id, odd_path);
-                    Ok(())
+            let Ok((id, row, odd_path)) = decoded.map_err(|reason| reject(key, reason)) else {
+                continue;
+            };
+            let place = rows.entry(id.clone());
+            if let Entry::Occupied(rival) = &place {
+                let rival = odd_paths.get(&id).cloned().unwrap_or_else(|| S::path(rival.get()));
+                let path = &key[S::PREFIX.len()..];
+                let (kept, left_out) = (path.min(&rival), path.max(&rival));
+                reject(&[S::PREFIX, left_out].concat(), stored_twice::<S>(&id, kept));
+                if kept != path {
+                    continue;
                 }
-            });
-            added.unwrap_or_else(|reason| reject(key, reason));
+            }
+            place.insert_entry(row);
+            odd_paths.set(id, odd_path);
         }
     }
 

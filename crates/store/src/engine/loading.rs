@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use segmeta_kv::Page;
+use segmeta_model::DecodeError;
 use tokio::task::{JoinError, JoinSet, spawn_blocking};
 
 use super::Layout;
@@ -66,13 +67,17 @@ impl Loading {
         self.wait_until_fewer_than(1).await?;
         let Gathered { layout, loaders, control, damage } =
             Arc::into_inner(self.gathered).expect("every job has ended");
+        let damage = Arc::new(damage);
+        let jobs = loaders.into_iter().map(|loader| {
+            let (layout, damage) = (layout.clone(), damage.clone());
+            move || loader.finish_any(&mut rejecter(&layout, &damage))
+        });
         let domains = if self.bytes <= INLINE_BYTES {
-            loaders.into_iter().map(|loader| loader.finish_any()).collect()
+            jobs.map(|job| job()).collect()
         } else {
-            let jobs = loaders.into_iter().map(|loader| spawn_blocking(|| loader.finish_any()));
-            futures::future::try_join_all(jobs).await.map_err(interrupted)?
+            futures::future::try_join_all(jobs.map(spawn_blocking)).await.map_err(interrupted)?
         };
-        let state = State { layout, domains, number: 0, damage: damage.into_inner() };
+        let state = State { layout, domains, number: 0, damage: damage.lock().clone() };
         Ok((state, control.into_inner()))
     }
 
@@ -106,13 +111,16 @@ impl Gathered {
                     Err(reason) => note(&mut self.damage.lock(), entry.key, reason),
                 }
             }
-            let reject = &mut |key: &str, why| note(&mut self.damage.lock(), &layout.key(key), why);
             if !run.is_empty() {
-                self.loaders[slot].add_any(&run, reject);
+                self.loaders[slot].add_any(&run, &mut rejecter(layout, &self.damage));
                 run.clear();
             }
         }
     }
+}
+
+fn rejecter(layout: &Layout, damage: &Mutex<Arc<Damage>>) -> impl FnMut(&str, DecodeError) {
+    |key, reason| note(&mut damage.lock(), &layout.key(key), reason)
 }
 
 /// A loader's panic goes on in the caller. Otherwise the runtime is shutting down.

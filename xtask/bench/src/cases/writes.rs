@@ -21,7 +21,7 @@ use crate::stage::Stage;
 const REPEATS: usize = 5;
 const MIN_COMMITS_EACH: usize = 50;
 /// How long the writers of one side run beside the reader.
-const READ_WINDOW: Duration = Duration::from_millis(500);
+const READ_WINDOW: Duration = Duration::from_secs(1);
 const READ_INTERVAL: Duration = Duration::from_micros(500);
 
 #[derive(Clone, Copy, Debug)]
@@ -67,11 +67,14 @@ fn seal_in_bare_transactions(pair: &Pair, growing: &[SegmentInfo], size: usize) 
     };
     let txns =
         Vec::from_iter(growing.chunks(size).map(|run| Txn::new(run.iter().flat_map(sealed))));
+    pair.backend.take_puts();
     let start = Instant::now();
     for txn in txns {
         pair.runtime.block_on(pair.backend.commit(txn))?;
     }
-    Ok(growing.len() as f64 / start.elapsed().as_secs_f64())
+    let seconds = start.elapsed().as_secs_f64();
+    agree(pair.backend.take_puts(), growing.len())?;
+    Ok(growing.len() as f64 / seconds)
 }
 
 pub(crate) fn flush_reports<const WRITERS: usize>(stage: &mut Stage) -> Result<Vec<Measurement>> {

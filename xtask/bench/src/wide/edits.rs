@@ -114,7 +114,7 @@ pub(super) async fn run(meta: &Meta, shape: Shape, sheet: &Sheet) -> Result<()> 
     );
     time!(run, StatsTaskMeta:
         add(new.stats_task.clone()), job(task).assign(attempt, NODE), job(task).finish(attempt, ()),
-        mark_recyclable(task), remove(task),
+        set_recyclable(task), remove(task),
     );
     time!(run, PartitionStatsMeta:
         add(new.stats.clone()), set_current(group, new.stats.version); add(new.stats.clone()),

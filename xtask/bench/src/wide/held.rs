@@ -5,26 +5,18 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use segmeta_coordinator::{Meta, MetaSnapshot};
+use segmeta_coordinator::Meta;
 use serde::Serialize;
 use tokio::runtime::Runtime;
-use tokio::task::JoinHandle;
 
 use super::place::Place;
 use super::shape::Shape;
 use crate::heap::growth;
 
 const SHAPE: Shape = Shape::standard("held", 100_000);
-/// The writes are paced, so that they disturb little of what is timed meanwhile.
 const PAUSE: Duration = Duration::from_millis(20);
 const COMMITS: usize = 3_000;
 const SEGMENTS_PER_COMMIT: usize = 20;
-
-pub(super) struct Holding {
-    snapshot: MetaSnapshot,
-    writer: JoinHandle<Result<Meta>>,
-    _place: Place,
-}
 
 #[derive(Serialize)]
 pub(super) struct Held {
@@ -35,37 +27,30 @@ pub(super) struct Held {
     drop_millis: f64,
 }
 
-pub(super) async fn start(folder: &Path) -> Result<Holding> {
-    let place = Place::seeded(SHAPE, folder).await?;
-    let meta = Meta::open(place.connect().await?).await?;
+pub(super) fn run(folder: &Path, runtime: &Runtime) -> Result<Held> {
+    let place = runtime.block_on(Place::seeded(SHAPE, folder))?;
+    let meta = runtime.block_on(Meta::open(runtime.block_on(place.connect())?))?;
     let snapshot = meta.snapshot();
-    let writer = tokio::spawn(async move {
-        let (mut pace, mut rng) = (tokio::time::interval(PAUSE), fastrand::Rng::with_seed(1));
-        for _ in 0..COMMITS {
-            pace.tick().await;
-            let ids =
-                [(); SEGMENTS_PER_COMMIT].map(|()| SHAPE.data().id(rng.usize(..SHAPE.segments)));
-            let changed = meta.segments().commit(|tx| {
-                ids.into_iter().try_for_each(|id| tx.update(id, |info| info.max_row_num += 1))
-            });
-            changed.await?;
-        }
-        Ok(meta)
-    });
-    Ok(Holding { snapshot, writer, _place: place })
+    runtime.block_on(write(&meta))?;
+    let start = Instant::now();
+    let ((), bytes) = growth(|| drop(snapshot));
+    let drop_millis = start.elapsed().as_secs_f64() * 1e3;
+    runtime.block_on(meta.close());
+    let changes = COMMITS * SEGMENTS_PER_COMMIT;
+    Ok(Held { segments: SHAPE.segments, changes, pinned_bytes: -bytes, drop_millis })
 }
 
-impl Holding {
-    /// Call it when nothing else is running, as the heap is counted over all threads.
-    pub(super) fn finish(self, runtime: &Runtime) -> Result<Held> {
-        let meta = runtime.block_on(self.writer)??;
-        let start = Instant::now();
-        let ((), bytes) = growth(|| drop(self.snapshot));
-        let drop_millis = start.elapsed().as_secs_f64() * 1e3;
-        runtime.block_on(meta.close());
-        let changes = COMMITS * SEGMENTS_PER_COMMIT;
-        Ok(Held { segments: SHAPE.segments, changes, pinned_bytes: -bytes, drop_millis })
+async fn write(meta: &Meta) -> Result<()> {
+    let (mut pace, mut rng) = (tokio::time::interval(PAUSE), fastrand::Rng::with_seed(1));
+    for _ in 0..COMMITS {
+        pace.tick().await;
+        let ids = [(); SEGMENTS_PER_COMMIT].map(|()| SHAPE.data().id(rng.usize(..SHAPE.segments)));
+        let changed = meta.segments().commit(|tx| {
+            ids.into_iter().try_for_each(|id| tx.update(id, |info| info.max_row_num += 1))
+        });
+        changed.await?;
     }
+    Ok(())
 }
 
 impl fmt::Display for Held {

@@ -41,8 +41,8 @@ pub(super) async fn run(place: &Place, sheet: &Sheet) -> Result<()> {
     let opened = Meta::builder().open_collection(kv.clone(), collection);
     let share = Items(place.keys / shape.collections);
     sheet.call("open_collection", share, opened).await?.close().await;
-    // The commands make these same calls, and so cover the other stores.
-    if shape.is_standard() && shape.segments <= 100_000 || !shape.has_commands() {
+    // The commands make these same calls, and so cover the largest store.
+    if shape.segments <= 100_000 {
         sheet.tolerate("operating", operate(place, &kv, sheet).await);
     }
 

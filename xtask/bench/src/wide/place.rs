@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use futures::{FutureExt, StreamExt};
 use object_store::{ObjectStore, ObjectStoreExt};
 use segmeta_coordinator::Meta;
 use segmeta_kv::{
@@ -97,7 +98,7 @@ pub(crate) async fn write_logs<'a>(
     Ok(())
 }
 
-/// Delays each request.
+/// Delays each request, and each page of a scan.
 struct DistantKv {
     kv: Arc<dyn Kv>,
     distance: Duration,
@@ -110,8 +111,9 @@ impl Kv for DistantKv {
     }
 
     async fn scan(&self, ranges: Vec<KeyRange>) -> Result<Pages, KvError> {
-        tokio::time::sleep(self.distance).await;
-        self.kv.scan(ranges).await
+        let distance = self.distance;
+        let delayed = move |page| tokio::time::sleep(distance).map(|()| page);
+        Ok(self.kv.scan(ranges).await?.then(delayed).boxed())
     }
 
     async fn commit(&self, txn: Txn) -> Result<Revision, KvError> {

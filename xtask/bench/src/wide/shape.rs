@@ -34,6 +34,8 @@ pub(crate) struct Shape {
     /// The insert logs of the [`Probe::Flushed`] and [`Probe::Growing`] segments.
     pub(crate) logs: usize,
     pub(crate) dropped_percent: u8,
+    /// Whether, beyond the first collection, half of the segments grow and the rest wait for builds.
+    pub(crate) has_backlog: bool,
     /// For each collection, and so the builds for each segment.
     pub(crate) indexes: usize,
     pub(crate) writers: usize,
@@ -53,8 +55,13 @@ pub(crate) const SHAPES: &[Shape] = &[
     Shape { logs: 10_000, ..Shape::standard("many_logs", 1_000) },
     Shape { collections: 10, dropped_percent: 99, ..Shape::standard("mostly_dropped", 100_000) },
     Shape { fields: 25, indexes: 20, ..Shape::standard("many_builds", 100_000) },
+    Shape { has_backlog: true, ..Shape::standard("many_open", 100_000) },
     Shape { writers: 1_024, ..Shape::standard("many_writers", 1_000) },
-    Shape { distance: Duration::from_millis(5), ..Shape::standard("distant_store", 1_000) },
+    Shape {
+        distance: Duration::from_millis(5),
+        is_on_etcd: true,
+        ..Shape::standard("distant_store", 1_000)
+    },
     Shape::standard("rocksdb_1m", 1_000_000),
 ];
 
@@ -81,6 +88,7 @@ impl Shape {
             fields: 5,
             logs: 10,
             dropped_percent: 2,
+            has_backlog: false,
             indexes: 1,
             writers: 64,
             distance: Duration::ZERO,
@@ -90,7 +98,11 @@ impl Shape {
 
     /// The shape that this one is compared with.
     pub(crate) fn base(self) -> &'static str {
-        if self.is_on_etcd { "etcd_1k" } else { "rocksdb_1k" }
+        match self.segments {
+            _ if self.is_on_etcd => "etcd_1k",
+            1_000_000.. => "rocksdb_100k",
+            _ => "rocksdb_1k",
+        }
     }
 
     /// Writers and distance are not stored, so a command would see neither.
@@ -171,20 +183,30 @@ impl Shape {
     pub(crate) fn segment_writes(self, number: usize) -> Vec<Write> {
         let is_dropped = |number: usize| rng(!number >> 1).u8(..100) < self.dropped_percent;
         let mut info = self.flushed(number);
+        if self.has_backlog && !number.is_multiple_of(self.collections) {
+            return match number % 2 {
+                0 => self.stored(self.data().growing(number), 0, IndexState::Unissued),
+                _ => self.stored(info, self.indexes, IndexState::Unissued),
+            };
+        }
         let parent = number.checked_sub(self.generation()).filter(|parent| is_dropped(*parent));
         info.compaction_from.extend(parent.map(|parent| self.data().id(parent)));
         if is_dropped(number) {
             drop_long_ago(&mut info);
         }
         let tasks = ended_tasks(&info);
-        [self.stored(info, self.indexes), tasks].concat()
+        [self.stored(info, self.indexes, IndexState::Finished), tasks].concat()
     }
 
     pub(crate) fn probe_writes(self) -> Vec<Write> {
         let built = [Probe::Flushed, Probe::Parent, Probe::Child].map(|it| (it, self.indexes));
         let others = [Probe::Growing, Probe::Unbuilt, Probe::Busy].map(|it| (it, 0));
         let probes = built.into_iter().chain(others);
-        probes.flat_map(|(probe, builds)| self.stored(self.probe(probe), builds)).collect()
+        probes
+            .flat_map(|(probe, builds)| {
+                self.stored(self.probe(probe), builds, IndexState::Finished)
+            })
+            .collect()
     }
 
     /// Numbers this far apart share a channel and a partition.
@@ -202,11 +224,11 @@ impl Shape {
         info
     }
 
-    fn stored(self, mut info: SegmentInfo, builds: usize) -> Vec<Write> {
+    fn stored(self, mut info: SegmentInfo, builds: usize, state: IndexState) -> Vec<Write> {
         let logs = Logs::take_from(&mut info);
         let builds = (0..builds as i64).map(|n| {
             let build = SegmentIndex {
-                state: IndexState::Finished,
+                state,
                 index_file_keys: vec!["index".into()],
                 serialize_size: 1 << 20,
                 node_id: NODE,

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use segmeta_coordinator::{Assignment, Config, DeleteReport, Meta, Output, Target};
 use segmeta_index::BuildOutput;
 use segmeta_model::{
-    Binlog, Channel, CollectionId, CompactionTask, CompactionType, LogId, MsgPosition, PartitionId,
-    SegmentId,
+    Binlog, BuildId, Channel, CollectionId, CompactionTask, CompactionType, LogId, MsgPosition,
+    PartitionId, SegmentId,
 };
 use segmeta_segment::{FlushReport, FlushStage, Segment};
 
@@ -50,6 +50,7 @@ impl<'a> Shard<'a> {
     /// Flushes two segments and puts them through every kind of compaction. Returns what is left.
     pub(crate) async fn round(&self) -> Result<SegmentId> {
         let flushed = [self.ingest().await?, self.ingest().await?];
+        self.fail_builds(flushed[0]).await?;
         self.build_indexes(&flushed).await?;
         let (meta, sheet) = (self.meta, self.sheet);
 
@@ -118,12 +119,30 @@ impl<'a> Shard<'a> {
         Items(self.shape.fields)
     }
 
+    /// Loses and then fails each build of a segment, and has it tried again.
+    async fn fail_builds(&self, segment: SegmentId) -> Result<()> {
+        let Self { meta, sheet, .. } = self;
+        for id in meta.schedule_builds_for(&[segment]).await? {
+            let lost = meta.assign_build(id, NODE).await?;
+            sheet.call("requeue_build", Constant, meta.requeue_build(id, lost)).await?;
+            let attempt = meta.assign_build(id, NODE).await?;
+            sheet.call("fail_build", Constant, meta.fail_build(id, attempt, "why")).await?;
+        }
+        let (job, retried) = (Items(self.shape.indexes), meta.retry_failed_builds(self.collection));
+        self.finish_builds(sheet.call("retry_failed_builds", job, retried).await?).await
+    }
+
     async fn build_indexes(&self, segments: &[SegmentId]) -> Result<()> {
         let Self { meta, sheet, .. } = self;
         let scheduled = meta.schedule_builds_for(segments);
         let builds = sheet.counted("schedule_builds_for", |it: &Vec<_>| Items(it.len()), scheduled);
+        self.finish_builds(builds.await?).await
+    }
+
+    async fn finish_builds(&self, builds: Vec<BuildId>) -> Result<()> {
+        let Self { meta, sheet, .. } = self;
         let output = BuildOutput { index_file_keys: vec!["index".into()], ..Default::default() };
-        for id in builds.await? {
+        for id in builds {
             let attempt = sheet.call("assign_build", Constant, meta.assign_build(id, NODE)).await?;
             sheet
                 .call("finish_build", Constant, meta.finish_build(id, attempt, output.clone()))
@@ -140,6 +159,8 @@ impl<'a> Shard<'a> {
         sheet.call(&format!("start_compaction, {kind}"), self.wide(), started).await?;
         if kind == CompactionType::Clustering {
             let id = task.analyze_task_id;
+            let lost = meta.assign_analysis(id, NODE).await?;
+            sheet.call("requeue_analysis", Constant, meta.requeue_analysis(id, lost)).await?;
             let attempt =
                 sheet.call("assign_analysis", Constant, meta.assign_analysis(id, NODE)).await?;
             sheet

@@ -15,8 +15,9 @@ use crate::publish::duration;
 const TOLERANCE: f64 = 5.0;
 /// A small store lies in the processor's cache, and in a large one each item misses it a few times.
 const CACHE_MISS_NANOS: f64 = 1_000.0;
-/// How often one operation may wait for a distant store.
-const ROUND_TRIPS: f64 = 8.0;
+/// How often one operation may wait for a distant store, and once more for so many items.
+const ROUND_TRIPS: f64 = 24.0;
+const ITEMS_PER_TRIP: f64 = 64.0;
 
 /// What an operation's job grows with.
 #[derive(Clone, Copy, Serialize)]
@@ -102,7 +103,7 @@ impl Sheet {
     }
 }
 
-/// A timing beside that of the same operation on the smallest store.
+/// A timing beside that of the same operation on a smaller store.
 #[derive(Serialize)]
 pub(crate) struct Row {
     shape: &'static str,
@@ -110,7 +111,7 @@ pub(crate) struct Row {
     timing: Timing,
     /// The size of the job.
     size: f64,
-    /// The time on the smallest store, scaled up to this job.
+    /// The time on a smaller store, scaled up to this job.
     expected_nanos: Option<f64>,
     pub(crate) is_flagged: bool,
 }
@@ -127,7 +128,8 @@ impl Row {
         };
         let base = earlier.iter().find(is_base);
         let expected_nanos = base.map(|base| base.timing.nanos * (size / base.size).max(1.0));
-        let slack = size * CACHE_MISS_NANOS + ROUND_TRIPS * place.shape.distance.as_nanos() as f64;
+        let trips = ROUND_TRIPS + size / ITEMS_PER_TRIP;
+        let slack = size * CACHE_MISS_NANOS + trips * place.shape.distance.as_nanos() as f64;
         let is_flagged = expected_nanos.is_some_and(|it| timing.nanos > TOLERANCE * it + slack);
         Self { shape: place.shape.name, timing, size, expected_nanos, is_flagged }
     }
