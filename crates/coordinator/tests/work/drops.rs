@@ -1,6 +1,6 @@
 //! Drops, and commits of any size.
 
-use segmeta_kv::{Limits, Txn, Write};
+use segmeta_kv::{KvExt, Limits, Write};
 
 use crate::prelude::*;
 
@@ -36,7 +36,6 @@ async fn a_dropped_partition_cancels_builds_in_unknown_states(site: Site) {
     let (world, shard) = open_shard(&site).await;
     let Shard { collection, partition, .. } = shard;
     let index_id = world.create_index(&shard).await;
-    world.meta.clone().close().await;
     let build = SegmentIndex {
         collection_id: collection,
         partition_id: partition,
@@ -47,8 +46,8 @@ async fn a_dropped_partition_cancels_builds_in_unknown_states(site: Site) {
         ..Default::default()
     };
     let key = format!("by-dev/{}{collection}/{partition}/5/6", keys::BUILD);
-    site.kv().await.commit(Txn::new([Write::put(key, build.encode())])).await.unwrap();
-    let world = world.reopen().await;
+    world.kv.write_non_atomically(vec![Write::put(key, build.encode())]).await.unwrap();
+    let world = world.restart().await;
     world.meta.drop_partition(collection, partition).await.unwrap();
     assert!(world.meta.snapshot().indexes.build(BuildId(6)).unwrap().deleted);
 }
