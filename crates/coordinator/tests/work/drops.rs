@@ -34,7 +34,8 @@ async fn a_dropped_partition_leaves_the_others_alone(site: Site) {
 
 async fn a_dropped_partition_cancels_builds_in_unknown_states(site: Site) {
     let (world, shard) = open_shard(&site).await;
-    let Shard { collection, partition, .. } = shard;
+    let (collection, partition) = (shard.collection, world.meta.allocate_id().await.unwrap());
+    world.meta.create_partition(collection, partition, "red").await.unwrap();
     let index_id = world.create_index(&shard).await;
     let build = SegmentIndex {
         collection_id: collection,
