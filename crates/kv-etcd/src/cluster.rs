@@ -162,9 +162,9 @@ impl Cluster {
                 answer => answer.map(|_| client),
             }
         };
-        within(self.config.connect_timeout, endpoint, connecting)
-            .await
-            .map_err(|failure| failure.while_connecting(endpoint))
+        within(self.config.connect_timeout, endpoint, connecting).await.map_err(|failure| {
+            failure.while_connecting(endpoint, self.config.tls_for(endpoint).is_some())
+        })
     }
 
     /// Moves on to the next member, unless another request has done so since `turn`.

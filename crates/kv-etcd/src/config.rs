@@ -170,9 +170,13 @@ impl EtcdConfig {
         if let Some((name, Secret(password))) = &self.user {
             options = options.with_user(name, password);
         }
-        match self.tls.clone().or_else(|| endpoint.starts_with("https://").then(Tls::default)) {
+        match self.tls_for(endpoint) {
             Some(tls) => options.with_tls(tls.options()),
             None => options,
         }
+    }
+
+    pub(crate) fn tls_for(&self, endpoint: &str) -> Option<Tls> {
+        self.tls.clone().or_else(|| endpoint.starts_with("https://").then(Tls::default))
     }
 }

@@ -79,12 +79,16 @@ impl Failure {
     }
 
     /// The same failure, met while connecting and so before the request was sent.
-    pub(crate) fn while_connecting(self, endpoint: &str) -> Self {
+    pub(crate) fn while_connecting(self, endpoint: &str, has_tls: bool) -> Self {
         match self {
             Self::NotSent(detail) | Self::NoAnswer(detail)
                 if detail.trim_start_matches(endpoint).to_lowercase().contains("certificate") =>
             {
                 Self::Refused(KvError::Denied(detail))
+            }
+            // TLS 1.3 refuses a client after the handshake, and the reset can overtake the alert.
+            Self::NoAnswer(detail) if has_tls => {
+                Self::NotSent(format!("{detail}; if etcd is up, check this client's certificate"))
             }
             Self::NoAnswer(detail) => Self::NotSent(detail),
             other => other,

@@ -75,7 +75,12 @@ async fn mutual_tls_needs_a_certificate_from_the_authority() {
     let endpoints = vec![format!("https://{}", etcd.endpoints()[0])];
     assert_usable(attempt(endpoints, with(authority.issue("client"))).await.unwrap()).await;
     for tls in [authority.trusted(), with(Authority::new().issue("client"))] {
-        assert_matches!(attempt(etcd.endpoints(), tls).await, Err(KvError::Denied(_)));
+        // Which of the two it is depends on whether the server's alert beats its reset.
+        let settings = etcd.config().tls(tls).retry_for(Duration::ZERO);
+        assert_matches!(
+            EtcdKv::connect(settings).await,
+            Err(KvError::Denied(why) | KvError::Unreachable(why)) if why.to_lowercase().contains("certificate")
+        );
     }
 }
 
