@@ -1,5 +1,7 @@
 //! Which segments need index builds, and how far an index has got.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use segmeta_collection::CollectionMeta;
 use segmeta_index::IndexMeta;
 use segmeta_model::{
@@ -29,6 +31,26 @@ pub struct IndexProgress {
     pub pending_rows: i64,
     /// Why a build has failed, if one has.
     pub fail_reason: Option<String>,
+}
+
+impl IndexProgress {
+    fn add(&mut self, rows: i64, build: Option<&SegmentIndex>) {
+        let add = |total: &mut i64| *total = total.saturating_add(rows);
+        add(&mut self.total_rows);
+        match build {
+            Some(build) if build.state == IndexState::Finished => add(&mut self.indexed_rows),
+            Some(build) if build.state == IndexState::Failed => {
+                self.fail_reason = Some(build.fail_reason.clone());
+                self.state = IndexState::Failed;
+            }
+            _ => {
+                add(&mut self.pending_rows);
+                if self.state == IndexState::Finished {
+                    self.state = IndexState::InProgress;
+                }
+            }
+        }
+    }
 }
 
 impl Meta {
@@ -167,33 +189,35 @@ impl MetaSnapshot {
     /// How far a live index has got. Unpublished outputs of a clustering do not count.
     pub fn index_progress(&self, index: IndexId) -> Result<IndexProgress> {
         let definition = self.indexes.definition(index).filter(|definition| !definition.deleted);
-        let collection = definition
-            .ok_or_else(|| Record::new("index", index).not_found())?
-            .index_info
-            .collection_id;
-        let mut progress =
-            IndexProgress { state: IndexState::Finished, ..IndexProgress::default() };
+        definition
+            .map(|definition| definition.index_info.collection_id)
+            .and_then(|collection| self.index_progress_by_collection(collection).remove(&index))
+            .ok_or_else(|| Record::new("index", index).not_found())
+    }
+
+    /// The same for each live index of a collection, at the cost of one.
+    pub fn index_progress_by_collection(
+        &self,
+        collection: CollectionId,
+    ) -> BTreeMap<IndexId, IndexProgress> {
+        let done = || IndexProgress { state: IndexState::Finished, ..IndexProgress::default() };
+        let live = self.indexes.live_definitions(collection);
+        let mut all = BTreeMap::from_iter(live.map(|it| (it.index_info.index_id, done())));
         let counted = |segment: &&Segment| holds_flushed_rows(segment) && !is_draft(segment);
         for segment in self.segments.by_collection(collection).filter(counted) {
-            let add = |total: &mut i64| *total = total.saturating_add(segment.rows());
-            add(&mut progress.total_rows);
-            match self.indexes.current_build(segment.id(), index) {
-                Some(build) if build.state == IndexState::Finished => {
-                    add(&mut progress.indexed_rows)
-                }
-                Some(build) if build.state == IndexState::Failed => {
-                    progress.fail_reason = Some(build.fail_reason.clone())
-                }
-                _ => {
-                    add(&mut progress.pending_rows);
-                    progress.state = IndexState::InProgress;
-                }
+            let mut builds = self.indexes.current_builds(collection, segment.id()).peekable();
+            for (index, progress) in &mut all {
+                progress.add(segment.rows(), builds.next_if(|build| build.index_id == *index));
             }
         }
-        if progress.fail_reason.is_some() {
-            progress.state = IndexState::Failed;
-        }
-        Ok(progress)
+        all
+    }
+
+    /// The same for every live index.
+    pub fn all_index_progress(&self) -> BTreeMap<IndexId, IndexProgress> {
+        let indexed = self.indexes.definitions().map(|index| index.index_info.collection_id);
+        let collections = BTreeSet::from_iter(indexed).into_iter();
+        collections.flat_map(|collection| self.index_progress_by_collection(collection)).collect()
     }
 
     /// Whether a segment can be searched at full speed: it is small, or every live index on a

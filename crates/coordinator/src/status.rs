@@ -59,12 +59,6 @@ impl MetaSnapshot {
     pub fn status(&self, policy: &GarbagePolicy) -> Status {
         let mut segments = BTreeMap::new();
         self.segments.iter().for_each(|segment| *segments.entry(segment.state()).or_default() += 1);
-        let mut indexes: Vec<_> = (self.indexes.definitions())
-            .filter(|definition| !definition.deleted)
-            .map(|definition| definition.index_info.index_id)
-            .filter_map(|id| Some((id, self.index_progress(id).ok()?)))
-            .collect();
-        indexes.sort_by_key(|(id, _)| *id);
         let mut lags: Vec<_> = (self.channels.iter())
             .filter(|channel| !channel.is_dropped())
             .filter_map(|channel| {
@@ -79,7 +73,7 @@ impl MetaSnapshot {
             segments,
             usage: self.segments.usage(),
             index_bytes: self.indexes.file_size(),
-            indexes,
+            indexes: self.all_index_progress().into_iter().collect(),
             lags,
             stuck: self.stuck_tasks(),
             garbage_records: due.len(),

@@ -1,5 +1,7 @@
 //! Queries about builds.
 
+use std::cmp::Reverse;
+
 use segmeta_model::{BuildId, CollectionId, IndexId, IndexState, NodeId, SegmentId, SegmentIndex};
 use segmeta_store::Result;
 
@@ -65,25 +67,21 @@ impl IndexMeta {
     /// There can be several. Then a finished one comes first and a failed one last, and the highest
     /// id settles a tie.
     pub fn current_build(&self, segment: SegmentId, index: IndexId) -> Option<&SegmentIndex> {
-        let rank = |state| match state {
-            IndexState::Finished => 3,
-            IndexState::InProgress => 2,
-            IndexState::Failed => 0,
-            _ => 1,
-        };
-        self.uncancelled_builds(segment)
-            .filter(|build| build.index_id == index)
-            .max_by_key(|build| (rank(build.state), build.build_id))
+        self.uncancelled_builds(segment).filter(|build| build.index_id == index).max_by_key(rank)
     }
 
-    /// A segment's [`current_build`](Self::current_build) for each live definition that has one.
+    /// A segment's [`current_build`](Self::current_build) for each live definition that has one,
+    /// in the order of their index ids.
     pub fn current_builds(
         &self,
         collection: CollectionId,
         segment: SegmentId,
     ) -> impl Iterator<Item = &SegmentIndex> {
-        self.live_definitions(collection)
-            .filter_map(move |found| self.current_build(segment, found.index_info.index_id))
+        let is_live = |build: &&SegmentIndex| self.is_definition_live(collection, build.index_id);
+        let mut builds = Vec::from_iter(self.uncancelled_builds(segment).filter(is_live));
+        builds.sort_unstable_by_key(|build| (build.index_id, Reverse(rank(build))));
+        builds.dedup_by_key(|build| build.index_id);
+        builds.into_iter()
     }
 
     /// Whether no worker can be writing this build's files: it is finished, or there is no such
@@ -98,4 +96,14 @@ impl IndexMeta {
     ) -> impl Iterator<Item = &SegmentIndex> {
         self.builds_by_segment(segment).filter(|build| !build.deleted)
     }
+}
+
+fn rank(build: &&SegmentIndex) -> (u8, BuildId) {
+    let stage = match build.state {
+        IndexState::Finished => 3,
+        IndexState::InProgress => 2,
+        IndexState::Failed => 0,
+        _ => 1,
+    };
+    (stage, build.build_id)
 }

@@ -85,8 +85,9 @@ impl IndexMeta {
         collection: CollectionId,
         segment: SegmentId,
     ) -> impl Iterator<Item = &FieldIndex> {
+        let built = Vec::from_iter(self.uncancelled_builds(segment).map(|build| build.index_id));
         self.live_definitions(collection)
-            .filter(move |found| self.current_build(segment, found.index_info.index_id).is_none())
+            .filter(move |found| !built.contains(&found.index_info.index_id))
     }
 
     fn has_builds(&self, segment: SegmentId) -> bool {

@@ -115,7 +115,7 @@ impl Allocations for Handle<SegmentMeta> {
                 .flat_map(Group::open);
             let roomy = open.filter(|segment| {
                 require_growing(&states, segment.id()).is_ok()
-                    && has_room(segment, memory.activity_of(segment).used_rows())
+                    && has_room(segment, memory.used_rows(segment))
             });
             let Some(segment) = roomy.map(Segment::id).min() else { return Ok(None) };
             let allocation = Allocation { segment, rows, expires };
@@ -127,10 +127,7 @@ impl Allocations for Handle<SegmentMeta> {
     fn expire_allocations(&self, channel: &Channel, time: Timestamp) -> Result<usize> {
         self.with_memory(|memory, states| {
             let open = states.durable.healthy().groups_by_channel(channel).flat_map(Group::open);
-            let expire = |segment: &Segment| {
-                let allocations = &mut memory.entries.get_mut(&segment.id())?.activity.allocations;
-                Some(allocations.extract_if(.., |allocation| allocation.expires <= time).count())
-            };
+            let expire = |it: &Segment| Some(memory.entries.get_mut(&it.id())?.expire(time));
             Ok(open.filter_map(expire).sum())
         })
     }

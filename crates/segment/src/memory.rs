@@ -28,6 +28,8 @@ pub(crate) struct Entry {
     /// it up. Staging any other state clears it, whether or not that commit succeeds.
     pub(crate) takes_rows: Cell<bool>,
     cleared_in: u64,
+    /// The rows of all allocations, so that making one does not cost a sum of the others.
+    allocated_rows: i128,
 }
 
 /// A promise that a writer may send rows to a segment until a certain time.
@@ -72,6 +74,7 @@ impl Entry {
     pub(crate) fn clear_once(&mut self, set: u64) {
         if std::mem::replace(&mut self.cleared_in, set) != set {
             self.activity.allocations.clear();
+            self.allocated_rows = 0;
         }
     }
 
@@ -80,6 +83,13 @@ impl Entry {
         self.takes_rows.set(true);
         self.activity.last_expire_time = self.activity.last_expire_time.max(allocation.expires);
         self.activity.allocations.push(allocation);
+        self.allocated_rows += i128::from(allocation.rows);
+    }
+
+    /// Drops the allocations that have run out at `time`, and returns how many.
+    pub(crate) fn expire(&mut self, time: Timestamp) -> usize {
+        let expired = self.activity.allocations.extract_if(.., |it| it.expires <= time);
+        expired.inspect(|it| self.allocated_rows -= i128::from(it.rows)).count()
     }
 }
 
@@ -91,6 +101,14 @@ impl SegmentMemory {
         activity.current_rows = activity.current_rows.max(segment.rows());
         activity.last_expire_time = activity.last_expire_time.max(segment.last_expire_time());
         activity
+    }
+
+    /// [`Activity::used_rows`] of that activity.
+    pub(crate) fn used_rows(&self, segment: &Segment) -> i64 {
+        self.entries.get(&segment.id()).map_or(segment.rows().max(0), |entry| {
+            let received = entry.activity.current_rows.max(segment.rows());
+            (entry.allocated_rows + i128::from(received)).try_into().unwrap_or(i64::MAX)
+        })
     }
 
     pub(crate) fn entry(&mut self, id: SegmentId) -> &mut Entry {

@@ -119,7 +119,8 @@ pub(super) fn segments(listing: &Listing<'_>, out: &mut Output) -> Result<()> {
 pub(super) fn indexes(listing: &Listing<'_>, out: &mut Output) -> Result<()> {
     let Listing { meta, wanted, .. } = *listing;
     let state = wanted.states(IndexState::ALL)?;
-    let progress = |id| meta.index_progress(id).ok();
+    let all = meta.all_index_progress();
+    let progress = |id| all.get(&id);
     let found = meta.indexes.definitions().filter(|index| {
         let info = &index.index_info;
         wanted.collection(info.collection_id)
@@ -146,7 +147,6 @@ pub(super) fn indexes(listing: &Listing<'_>, out: &mut Output) -> Result<()> {
         identity,
         |index| {
             let (info, progress) = (&index.index_info, progress(index.index_info.index_id));
-            let progress = progress.as_ref();
             let schema =
                 meta.collections.get(info.collection_id).map(|collection| collection.schema());
             let field = schema.and_then(|schema| {

@@ -12,6 +12,7 @@ pub(super) fn check(meta: &MetaSnapshot, findings: &mut Findings) {
     for build in meta.indexes.builds() {
         check_build(meta, build, findings);
     }
+    check_duplicates(meta, findings);
     for collection in meta.segments.healthy().collections() {
         let mut last = None;
         for (segment, _) in meta.missing_builds(collection) {
@@ -42,6 +43,29 @@ fn check_definition(meta: &MetaSnapshot, index: &IndexInfo, findings: &mut Findi
     }
 }
 
+/// Segment by segment, since asking for each build's rivals would cost the square of the indexes.
+fn check_duplicates(meta: &MetaSnapshot, findings: &mut Findings) {
+    let mut builds = Vec::new();
+    for segment in meta.segments.iter() {
+        builds.clear();
+        builds.extend(meta.indexes.builds_by_segment(segment.id()).filter(|build| !build.deleted));
+        builds.sort_unstable_by_key(|build| build.index_id);
+        let groups = builds.chunk_by(|a, b| a.index_id == b.index_id);
+        for build in groups.filter(|rivals| rivals.len() > 1).flatten() {
+            let current = meta.indexes.current_build(segment.id(), build.index_id);
+            if current.is_some_and(|current| current.build_id != build.build_id)
+                && meta.indexes.is_definition_live(build.collection_id, build.index_id)
+            {
+                findings.add(
+                    Kind::DuplicateBuild,
+                    build.collection_id,
+                    Subject::Build(build.build_id),
+                );
+            }
+        }
+    }
+}
+
 fn check_build(meta: &MetaSnapshot, build: &SegmentIndex, findings: &mut Findings) {
     let (collection, subject) = (build.collection_id, || Subject::Build(build.build_id));
     let Some(segment) = meta.segments.get(build.segment_id) else {
@@ -56,10 +80,6 @@ fn check_build(meta: &MetaSnapshot, build: &SegmentIndex, findings: &mut Finding
     }
     if build.deleted {
         return;
-    }
-    let current = meta.indexes.current_build(build.segment_id, build.index_id);
-    if current.is_some_and(|current| current.build_id != build.build_id) {
-        findings.add(Kind::DuplicateBuild, collection, subject());
     }
     if build.state == IndexState::Finished && build.index_file_keys.is_empty() {
         findings.add(Kind::BuildWithoutFiles, collection, subject());

@@ -8,6 +8,7 @@ use crate::prelude::*;
 on_each_backend!(
     c4_concurrent_callers_create_one_index,
     builds_are_scheduled_once_and_counted,
+    each_index_has_its_own_progress,
     only_the_named_segments_get_builds,
     a_replaced_worker_cannot_end_a_build,
     a_failed_build_runs_again_only_on_request,
@@ -32,6 +33,22 @@ async fn c4_concurrent_callers_create_one_index(site: Site) {
         world.meta.store().commit(|tx| tx.edit::<IndexMeta>()?.add_build(reused)).await,
         Conflict
     );
+}
+
+async fn each_index_has_its_own_progress(site: Site) {
+    let (world, shard) = open_shard(&site).await;
+    let first = world.create_index(&shard).await;
+    world.flush(&shard, 10).await;
+    world.build_indexes(&shard).await;
+    let on_key = IndexInfo { field_id: KEY, index_name: "key".into(), ..shard.index_request() };
+    let second = world.meta.create_index(on_key).await.unwrap();
+    let segment = world.flush(&shard, 5).await;
+    world.meta.schedule_builds_for(&[segment]).await.unwrap();
+    let build = world.meta.snapshot().indexes.current_build(segment, second).unwrap().build_id;
+    world.finish_build(build).await;
+    let all = world.meta.snapshot().index_progress_by_collection(shard.collection);
+    let rows = Vec::from_iter(all.iter().map(|(id, it)| (*id, it.indexed_rows, it.pending_rows)));
+    assert_eq!(rows, [(first, 10, 5), (second, 5, 10)]);
 }
 
 async fn builds_are_scheduled_once_and_counted(site: Site) {

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub(crate) use std::assert_matches;
 use std::io::{Read, Write as _};
 pub(crate) use std::time::Duration;
 
@@ -18,16 +19,6 @@ use toy_domain::{Label, LabelMeta};
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub(crate) const OWNER_KEY: &str = "by-dev/segmeta/store/owner";
-
-macro_rules! assert_matches {
-    ($value:expr, $pattern:pat) => {
-        match $value {
-            $pattern => {}
-            other => panic!("expected {}, got {other:?}", stringify!($pattern)),
-        }
-    };
-}
-pub(crate) use assert_matches;
 
 /// Settings that a busy machine does not trip.
 pub(crate) fn config(endpoints: impl IntoIterator<Item: AsRef<str>>) -> EtcdConfig {

@@ -10,6 +10,7 @@ use crate::support::*;
 
 on_each_backend!(
     allocations_change_in_batches_without_a_write,
+    room_comes_back_when_allocations_go,
     a_flush_waits_for_allocations,
     claims_are_all_or_nothing_and_release_on_drop,
     a_stalled_write_delays_nothing_and_both_states_count,
@@ -56,6 +57,25 @@ async fn allocations_change_in_batches_without_a_write(site: Site) {
     let rig = rig.reopen().await;
     let activity = rig.meta.activity(A).unwrap();
     assert_eq!((activity.used_rows(), activity.last_expire_time), (0, Timestamp(50)));
+}
+
+async fn room_comes_back_when_allocations_go(site: Site) {
+    let (rig, channel) = (rig_with(&site, [info(A, GROWING)]).await, Channel::from(CHANNEL));
+    let assert_used = |expected| {
+        let has_room = |_: &Segment, used| {
+            assert_eq!(used, expected);
+            true
+        };
+        assert!(
+            rig.meta.allocate(&channel, PARTITION, 1, Timestamp(99), has_room).unwrap().is_some()
+        );
+    };
+    rig.meta.add_allocations(&[allocation(A, i64::MAX, 10), allocation(A, 5, 20)]).unwrap();
+    assert_used(i64::MAX);
+    rig.meta.expire_allocations(&channel, Timestamp(10)).unwrap();
+    assert_used(6);
+    rig.meta.set_allocations(&[A], &[allocation(A, 3, 30)]).unwrap();
+    assert_used(3);
 }
 
 async fn a_flush_waits_for_allocations(site: Site) {

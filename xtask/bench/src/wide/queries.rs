@@ -164,7 +164,8 @@ pub(super) fn run(meta: &Meta, shape: Shape, sheet: &Sheet) -> Result<()> {
         snapshot.recovery_view(channel)?, snapshot.recovery_view_of(channel, &[partition])?,
     );
     time!(sheet, Items(dropped.by_channel(channel).count()) => snapshot.replay_exclusions(channel).count());
-    time!(sheet, Items(in_collection) => snapshot.index_progress(index)?);
+    let builds = Items(in_collection * shape.indexes);
+    time!(sheet, builds => snapshot.index_progress(index)?, snapshot.index_progress_by_collection(collection));
     time!(sheet, Items(in_collection * shape.indexes) => snapshot.missing_builds(collection).count());
     time!(sheet, Store =>
         snapshot.check(), snapshot.status(policy), snapshot.plan_garbage(policy), Plan::mend(meta)?,
