@@ -57,10 +57,9 @@ pub trait Allocations {
 impl Allocations for Handle<SegmentMeta> {
     fn add_allocations(&self, allocations: &[Allocation]) -> Result<()> {
         self.with_memory(|memory, states| {
-            allocations.iter().try_for_each(|allocation| check(memory, &states, allocation))?;
-            allocations
-                .iter()
-                .for_each(|allocation| memory.entry(allocation.segment).allocate(*allocation));
+            for (position, allocation) in admit(memory, &states, allocations)? {
+                memory.entries[position].allocate(*allocation);
+            }
             Ok(())
         })
     }
@@ -81,11 +80,11 @@ impl Allocations for Handle<SegmentMeta> {
             if !is_parallel {
                 segments.iter().try_for_each(|id| states.staged.require(*id).map(drop))?;
             }
-            allocations.iter().try_for_each(|allocation| check(memory, &states, allocation))?;
+            let admitted = admit(memory, &states, allocations)?;
             memory.sets += 1;
             let (set, entries) = (memory.sets, &mut memory.entries);
-            for allocation in allocations {
-                let entry = entries.entry(allocation.segment).or_default();
+            for (position, allocation) in admitted {
+                let entry = &mut entries[position];
                 entry.clear_once(set);
                 entry.allocate(*allocation);
             }
@@ -201,16 +200,27 @@ fn stays_open(states: &States<'_, SegmentMeta>, id: SegmentId) -> bool {
     states.staged.get(id).is_some_and(is_open)
 }
 
-fn check(
-    memory: &SegmentMemory,
+/// Checks all allocations, and pairs each with the position of its entry to spare a second lookup.
+fn admit<'a>(
+    memory: &mut SegmentMemory,
     states: &States<'_, SegmentMeta>,
-    allocation: &Allocation,
-) -> Result<()> {
-    check_rows(allocation.rows, || record(allocation.segment))?;
-    match memory.entries.get(&allocation.segment) {
-        Some(entry) if entry.takes_rows.get() => Ok(()),
-        _ => require_growing(states, allocation.segment),
+    allocations: &'a [Allocation],
+) -> Result<impl Iterator<Item = (usize, &'a Allocation)> + use<'a>> {
+    let mut positions = Vec::with_capacity(allocations.len());
+    for &Allocation { segment, rows, .. } in allocations {
+        positions.push(match memory.entries.get_full(&segment) {
+            Some((position, _, entry)) if rows > 0 && entry.takes_rows.get() => position,
+            _ => {
+                check_rows(rows, || record(segment))?;
+                require_growing(states, segment)?;
+                let entry = memory.entries.entry(segment);
+                let position = entry.index();
+                entry.or_default();
+                position
+            }
+        });
     }
+    Ok(positions.into_iter().zip(allocations))
 }
 
 fn check_rows(rows: i64, record: impl FnOnce() -> Record) -> Result<()> {

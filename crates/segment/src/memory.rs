@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 use segmeta_model::{SegmentId, Timestamp, UnixNanos};
 
@@ -14,7 +16,7 @@ use crate::Segment;
 #[derive(Debug, Default)]
 pub struct SegmentMemory {
     /// Only for segments that are not yet flushed or dropped.
-    pub(crate) entries: HashMap<SegmentId, Entry>,
+    pub(crate) entries: IndexMap<SegmentId, Entry, RandomState>,
     /// Counts the calls that have replaced allocations.
     pub(crate) sets: u64,
     /// Under a lock of its own, so that a claim can be dropped anywhere, even inside a commit.

@@ -131,7 +131,7 @@ impl SegmentEditor<'_> {
     fn forget_activity(&mut self, id: SegmentId) {
         if let Some(entry) = self.0.memory().entries.get(&id) {
             entry.takes_rows.set(false);
-            self.0.when_durable(move |memory| drop(memory.entries.remove(&id)));
+            self.0.when_durable(move |memory| drop(memory.entries.swap_remove(&id)));
         }
     }
 }
