@@ -12,6 +12,9 @@ use xshell::{Shell, cmd};
 use crate::{rocksdb, workspace};
 
 const DATA: &str = "testdata/milvus-2.3";
+/// That data leaves out its index files, which a check of the files would rightly report.
+const BUILDS_WITHOUT_FILES: &str =
+    "471619722319895348,471619722319895349,471619722319895616,471619722319895617";
 const TEXTS: [&str; 3] = ["README.md", "LICENSE-MIT", "LICENSE-APACHE"];
 
 pub(crate) fn check(shell: &Shell) -> Result<()> {
@@ -113,5 +116,7 @@ fn restore_and_check(shell: &Shell, root: &Path) -> Result<()> {
         settings.fold(command, |command, name| command.env_remove(name)).run()
     };
     run(&["restore", "data/etcd.json"])?;
+    run(&["check"])?;
+    run(&["repair", "--remove-build", BUILDS_WITHOUT_FILES, "--run"])?;
     Ok(run(&["check", "--objects", "data/files"])?)
 }
