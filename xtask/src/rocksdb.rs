@@ -63,7 +63,7 @@ fn shared_config(shell: &Shell, libraries: &Path) -> String {
 }
 
 fn compile(shell: &Shell, archive: &Path) -> Result<()> {
-    eprintln!("compiling RocksDB into {}, once; allow 30 CPU-minutes", archive.display());
+    eprintln!("compiling RocksDB into {}, once; allow 70 CPU-minutes", archive.display());
     let scratch = archive.with_file_name("build");
     let build = cmd!(
         shell,
